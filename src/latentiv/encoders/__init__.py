@@ -1,0 +1,1 @@
+"""Methods that recover the latent treatment from the features."""

@@ -1,0 +1,63 @@
+"""What an encoder method takes and returns."""
+
+from dataclasses import dataclass, field
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from latentiv.records import record
+from latentiv.sample import Array, Context, Sample, chunks
+
+
+class Encoder:
+    """A fitted map from features to latents. Subclasses are records that define `encode_block`."""
+
+    @property
+    def uses_controls(self) -> bool:
+        """Whether the latents depend on the controls, which must then be given with new rows."""
+        return False
+
+    def encode_block(self, x: Array, c: Array) -> Array:
+        """The latents of a few rows: (rows, latents), or (members, rows, latents)."""
+        raise NotImplementedError
+
+    def members(self, x: Array, c: Array) -> Array:
+        """Each member's latents in shared coordinates, (members, rows, latents)."""
+        blocks = chunks(len(x), max(int(np.prod(x.shape[1:])), 1024))
+        parts = [self.encode_block(x[rows], c[rows]) for rows in blocks]
+        return np.concatenate([part if part.ndim == 3 else part[None] for part in parts], axis=1)
+
+    def encode(self, x: Array, c: Array) -> Array:
+        """The latents, (rows, latents)."""
+        return self.members(x, c).mean(0)
+
+    def decode(self, z: Array) -> Array | None:
+        """The features that latents stand for, if this encoder has a decoder of its own."""
+        return None
+
+
+@record("latents")
+class Latents:
+    """The training rows' latents, which the stages are fitted on.
+
+    `unseen` marks the rows whose latents come from a member that did not train on them. `error`
+    is the covariance of the latents' error that agreement between members would not reveal.
+    """
+
+    z: Array
+    unseen: Array
+    error: Array | None = None
+
+
+@dataclass(frozen=True)
+class Representation:
+    """A fitted encoder, the training rows' latents, and loss curves by name."""
+
+    encoder: Encoder
+    latents: Latents
+    losses: dict[str, list[float]] = field(default_factory=dict)
+
+
+@runtime_checkable
+class EncoderMethod(Protocol):
+    def fit(self, sample: Sample, context: Context) -> Representation: ...

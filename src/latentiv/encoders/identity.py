@@ -1,0 +1,48 @@
+"""The encoder for a treatment that is observed: the features are the latents."""
+
+import numpy as np
+from scipy.linalg import qr
+
+from latentiv.encoders.base import Encoder, Latents, Representation
+from latentiv.errors import InputError
+from latentiv.linalg import residualise
+from latentiv.networks import Scaler
+from latentiv.records import record
+from latentiv.sample import Array, Context, Sample
+
+
+@record("identity_encoder")
+class IdentityEncoder(Encoder):
+    """Returns the features in their own units. A masked gap becomes its column's mean."""
+
+    fill: Array
+
+    def encode_block(self, x: Array, c: Array) -> Array:
+        flat = x.reshape(len(x), len(self.fill))
+        return np.where(np.isnan(flat), self.fill, flat)
+
+    def decode(self, z: Array) -> Array:
+        return z
+
+
+def redundant_columns(sample: Sample) -> list[int]:
+    """Features that are constant, or a linear function of other features and the controls."""
+    scaled = residualise(Scaler.fit(sample.x)(sample.x), sample.c, sample.weights)
+    triangle, order = qr(scaled, mode="r", pivoting=True)
+    rank = int((np.abs(np.diag(triangle)) > 1e-6 * np.sqrt(len(sample))).sum())
+    return sorted(order[rank:].tolist())
+
+
+class Identity:
+    """Keeps the features as they are."""
+
+    def fit(self, sample: Sample, context: Context) -> Representation:
+        width = sample.x[0].size
+        if context.latent_dim not in (None, width):
+            raise InputError(
+                f'encoder="identity" keeps all {width} features, so latent_dim cannot be '
+                f"{context.latent_dim}."
+            )
+        encoder = IdentityEncoder(Scaler.fit(sample.x).mean)
+        z = encoder.encode(sample.x, sample.c)
+        return Representation(encoder, Latents(z, np.ones(len(z), dtype=bool)))

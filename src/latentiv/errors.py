@@ -1,0 +1,23 @@
+"""The errors that latentiv raises for a user to act on."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """The data or settings cannot be used as given."""
+
+
+class NotIdentifiedError(ValueError):
+    """The instruments do not pin down the effect that was asked for."""
+
+
+class DivergenceError(RuntimeError):
+    """Training produced numbers that are not finite."""
+
+
+def nearest(name: object, known: Iterable[object]) -> str:
+    """A sentence, led by a space, that suggests the closest known name; empty if none is close."""
+    by_lower_case = {str(other).lower(): other for other in known}
+    matches = get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.5)
+    return f" Did you mean {by_lower_case[matches[0]]!r}?" if matches else ""

@@ -1,0 +1,37 @@
+"""Weighted least squares and whitening, shared by the stages."""
+
+import numpy as np
+
+from latentiv.sample import Array
+
+
+def gram(left: Array, right: Array, weights: Array) -> Array:
+    """The weighted mean of the outer products of the rows."""
+    return left.T @ (right * (weights / weights.sum())[:, None])
+
+
+def regress(design: Array, targets: Array, weights: Array) -> Array:
+    """Weighted least-squares coefficients, (design columns, target columns)."""
+    weighted = design * (weights / weights.sum())[:, None]
+    return np.linalg.lstsq(weighted.T @ design, weighted.T @ targets, rcond=1e-13)[0]
+
+
+def residualise(values: Array, controls: Array, weights: Array) -> Array:
+    """What is left of `values` after regression on `controls` and a constant."""
+    design = np.column_stack([controls, np.ones(len(values))])
+    return values - design @ regress(design, values, weights)
+
+
+def whitener(covariance: Array, floor: float = 1e-12) -> Array:
+    """The symmetric inverse square root, with eigenvalues held above `floor` times the largest."""
+    values, vectors = np.linalg.eigh(covariance)
+    return (vectors / np.sqrt(np.maximum(values, floor * values[-1] + 1e-300))) @ vectors.T
+
+
+def canonical(left: Array, right: Array, weights: Array) -> tuple[Array, Array]:
+    """Canonical correlations of two centred blocks, and the directions in `left` that reach them."""
+    whiten_left, whiten_right = (whitener(gram(side, side, weights)) for side in (left, right))
+    directions, correlations, _ = np.linalg.svd(
+        whiten_left @ gram(left, right, weights) @ whiten_right
+    )
+    return correlations, whiten_left @ directions

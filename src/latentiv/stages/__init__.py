@@ -1,0 +1,1 @@
+"""The first stage, and the second stages that estimate the effect."""

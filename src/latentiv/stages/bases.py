@@ -1,0 +1,49 @@
+"""Basis functions, in which every second stage is linear."""
+
+import numpy as np
+
+from latentiv.networks import Scaler
+from latentiv.records import record
+from latentiv.sample import Array, chunks
+
+
+class Basis:
+    """Maps points to (rows, functions). Subclasses are records that define `__call__`."""
+
+    def __call__(self, points: Array) -> Array:
+        raise NotImplementedError
+
+    def slope(self, points: Array, coef: Array, step: Array) -> Array:
+        """The gradient of the function with these coefficients, by differences of size `step`."""
+        here = self(points) @ coef
+        return np.column_stack([self(points + move) @ coef - here for move in np.diag(step)]) / step
+
+    def average(self, centres: Array, shifts: Array, weights: Array) -> Array:
+        """For each centre, the weighted mean of the functions over centre + shifts."""
+        means = []
+        for rows in chunks(len(centres), 64 * len(shifts)):
+            points = centres[rows, None] + shifts
+            values = self(points.reshape(-1, shifts.shape[1]))
+            means.append(weights @ values.reshape(*points.shape[:2], values.shape[1]))
+        return np.concatenate(means)
+
+
+@record("empty_basis")
+class EmptyBasis(Basis):
+    """No functions: the control function of a stage that has none."""
+
+    def __call__(self, points: Array) -> Array:
+        return np.zeros((len(points), 0))
+
+
+@record("linear_basis")
+class LinearBasis(Basis):
+    """The standardised coordinates."""
+
+    scaler: Scaler
+
+    def __call__(self, points: Array) -> Array:
+        return self.scaler(points)
+
+    def average(self, centres: Array, shifts: Array, weights: Array) -> Array:
+        return self(centres + weights @ shifts)
