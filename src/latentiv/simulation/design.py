@@ -1,0 +1,126 @@
+"""The parameters of a family of simulated worlds, and named families."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from latentiv.errors import nearest
+
+Shape = Literal["linear", "tanh", "steep_tanh", "abs", "growing", "oscillating", "wave"]
+Mixing = Literal["monotone", "linear", "orthogonal", "leaky", "smooth", "sprites"]
+
+SPRITE_LATENTS = 3  # column, row and radius
+
+_REP4EX: dict[str, Any] = {
+    "latents": 2,
+    "instruments": 2,
+    "instrument_law": "uniform",
+    "loadings": "uniform",
+    "hidden_law": "correlated",
+    "mixing": "leaky",
+    "effect": "steep_tanh",
+    "confounder": "steep_tanh",
+    "outcome_noise": 1.0,
+    "unseen_actions": (-3.0, -1.0),
+}
+_SMALL: dict[str, Any] = {"latents": 3, "instruments": 4}
+_BOUNDED: dict[str, Any] = {
+    "latents": 2,
+    "instruments": 3,
+    "instrument_law": "uniform",
+    "instrument_scale": 2.0,
+    "confounder": "trend",
+    "outcome_noise": 0.5,
+}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "infoiv": {},
+    "infoiv_curves": _BOUNDED
+    | {"latents": 1, "instruments": 2, "features": 1, "mixing": "monotone", "outcome_noise": 0.1},
+    "rep4ex": _REP4EX,
+    "rep4ex_unmixing": _REP4EX | {"rows": 1_000, "strength": 5.0},
+    "rep4ex_extrapolation": _REP4EX
+    | {"latents": 1, "instruments": 1, "features": 2, "instrument_scale": 1.2}
+    | {"effect": "wave", "confounder": "growing", "unseen_actions": (-3.0, -1.2)},
+    "confounded": _BOUNDED | {"effect": "tanh", "confounding": 2.0, "outcome_noise": 0.1},
+    "linear": _BOUNDED | {"mixing": "linear", "effect": "linear"},
+    "growing": _BOUNDED | {"mixing": "smooth", "features": 20, "effect": "growing"},
+    "oscillating": _BOUNDED | {"mixing": "smooth", "features": 20, "effect": "oscillating"},
+    "one_latent": _BOUNDED | {"latents": 1, "instruments": 2, "mixing": "smooth", "effect": "abs"},
+    "few_rows": _BOUNDED | {"rows": 300, "mixing": "smooth", "effect": "growing"},
+    "noisy_wide": _SMALL | {"mixing": "smooth", "features": 300, "feature_noise": 0.3},
+    "nuisance": _SMALL
+    | {"mixing": "smooth", "features": 40, "nuisances": 6, "feature_noise": 0.05},
+    "skewed": _SMALL | {"instrument_law": "uniform", "instrument_scale": 2, "hidden_law": "skewed"},
+    "arms": {"latents": 3, "instruments": 7, "instrument_law": "arms", "loadings": "uniform"},
+    "heavy_tails": _SMALL | {"feature_tails": "heavy", "scale_decades": 6.0},
+    "skewed_features": _SMALL | {"feature_tails": "skewed", "scale_decades": 6.0},
+    "wild_cells": _SMALL | {"mixing": "smooth", "features": 20, "wild_cells": 0.001},
+    "sprites": _SMALL
+    | {"mixing": "sprites", "rows": 5_000, "test_rows": 1_000}
+    | {"shifts": (0.5, 1.0), "unseen_actions": (1.0, 2.0)},
+}
+
+
+class Design(BaseModel):
+    """Worlds of the form Z = M A + V, X = g(Z), Y = f(Z) + h(V) + noise.
+
+    `preset` names the values to start from, and any other field overrides one of them:
+    `Design(preset="rep4ex", latents=4, instruments=4)`. The defaults are InfoIV's appendix B.1.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    preset: str = "infoiv"
+    rows: int = Field(10_000, ge=2)
+    latents: int = Field(6, ge=1)
+    instruments: int = Field(8, ge=1, description="Columns of A; with arms, all but the first arm")
+    features: int = Field(10, ge=1, description="Columns of X; sprites are always 32 x 32")
+    world_seed: int | None = Field(None, ge=0, description="Fixes M, g, f and h across seeds")
+
+    instrument_law: Literal["normal", "uniform", "arms"] = "normal"
+    instrument_scale: float = Field(1.0, gt=0, description="The sd, or Rep4Ex's half-width gamma")
+    loadings: Literal["orthogonal", "uniform"] = "orthogonal"
+    strength: float = Field(1.0, ge=0, description="Multiplies M; Rep4Ex's alpha")
+    hidden_law: Literal["normal", "correlated", "skewed"] = Field("normal", description="Of V")
+
+    mixing: Mixing = "orthogonal"
+    nuisances: int = Field(0, ge=0, description="Inputs of g that are unrelated to A and Y")
+    nuisance_scale: float = Field(2.5, ge=0)
+    feature_noise: float = Field(0.0, ge=0, description="As a share of each feature's sd")
+    feature_tails: Literal["plain", "heavy", "skewed"] = "plain"
+    scale_decades: float = Field(0.0, ge=0, description="Powers of ten that the units span")
+    wild_cells: float = Field(0.0, ge=0, le=1, description="Share of cells off by 20 to 100 sd")
+
+    effect: Shape = "tanh"
+    confounder: Shape | Literal["trend"] = Field("tanh", description="trend: f's own linear part")
+    confounding: float = Field(1.0, description="Multiplies h")
+    outcome_noise: float = Field(0.1, ge=0)
+
+    test_rows: int = Field(2_000, ge=10)
+    shifts: tuple[float, ...] = Field((1.0, 2.0, 3.0, 4.0, 5.0), description="Added to A's mean")
+    unseen_actions: tuple[float, float] = Field((2.0, 4.0), description="Range of each column")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _start_from_preset(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        name = given.get("preset", "infoiv")
+        if name not in PRESETS:
+            raise ValueError(f"Unknown preset {name!r}.{nearest(str(name), PRESETS)}")
+        return PRESETS[name] | given
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        sources = self.latents + self.nuisances
+        if self.mixing == "sprites":
+            if (self.latents, self.nuisances) != (SPRITE_LATENTS, 0):
+                raise ValueError(f"Sprites have {SPRITE_LATENTS} latents and no nuisances.")
+        elif self.mixing == "monotone" and self.features != sources:
+            raise ValueError(f"A monotone mixing has one feature per input: features={sources}.")
+        elif self.features < self.latents:
+            raise ValueError(f"{self.features} features cannot hold {self.latents} latents.")
+        return self
