@@ -48,6 +48,7 @@ def test_yes_and_no_are_numbers():
     ("values", "message"),
     [
         (["0", "1", "1", "unknown"], "'unknown' in row 3"),
+        (["\uff17", "8", "9"], "in row 0"),
         (["12%", "15%", "7%"], "'12%' in row 0"),
         (["North", "South", "North", "north"], "'north' in row 3 and 'North'"),
     ],

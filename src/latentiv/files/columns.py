@@ -77,7 +77,7 @@ def as_numbers_or_labels(table: pd.DataFrame, categorical: Collection[str] = ())
         filled = text.dropna()
         if isinstance(table[name].dtype, pd.CategoricalDtype):
             continue
-        if filled.str.isdecimal().all():
+        if filled.str.fullmatch("[0-9]+").all():
             declared.append(name)
         elif filled.astype("string[pyarrow]").str.fullmatch(_LOOKS_NUMERIC).mean() > 0.5:
             table[name] = _numbers(text, advice)

@@ -80,7 +80,8 @@ def read_delimited(path: Path, options: ReadOptions) -> pd.DataFrame:
         if pa.types.is_binary(field.type):
             raise InputError(f"column {field.name!r} is not {shape.encoding}. {_ENCODING_ADVICE}")
     rows = shape.header_row + 1 + np.arange(len(parsed) + len(blank_rows))
-    parsed = parsed.cast(pa.schema(map(_plain_field, parsed.schema)))
+    if (plain := pa.schema(map(_plain_field, parsed.schema))) != parsed.schema:
+        parsed = parsed.cast(plain)
     table = parsed.to_pandas(
         split_blocks=True, self_destruct=True, types_mapper={pa.bool_(): pd.BooleanDtype()}.get
     )
@@ -116,7 +117,7 @@ def _sniff(path: Path, options: ReadOptions) -> _Shape:
 
     header = layout.find_header(rows)
     layout.report_rows_above(rows, header)
-    body = [row for row in rows[header + 1 :] if layout.filled_cells(row)]
+    body = [row for row in rows[header + 1 :] if "".join(row).strip()]
     if not body:
         raise InputError("it has column names but no rows.")
     names = rows[header]

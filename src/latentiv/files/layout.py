@@ -33,8 +33,12 @@ def is_nameless(name: str) -> bool:
     return bool(_NAMELESS.fullmatch(name))
 
 
-def filled_cells(row: Row) -> list[object]:
-    return [cell for cell in row if str(cell).strip()]
+def _text(cell: object) -> str:
+    return str(cell).strip()
+
+
+def _filled(row: Row) -> list[str]:
+    return list(filter(None, map(_text, row)))
 
 
 def find_header(rows: Sequence[Row]) -> int:
@@ -44,7 +48,7 @@ def find_header(rows: Sequence[Row]) -> int:
     that are themselves numbers, such as wavelengths, are taken from the first wide row.
     """
     # The first cell always counts, because it is blank in a header above row names.
-    widths = {i: 1 + len(filled_cells(row[1:])) for i, row in enumerate(rows) if filled_cells(row)}
+    widths = {i: 1 + len(_filled(row[1:])) for i, row in enumerate(rows) if any(map(_text, row))}
     if not widths:
         raise InputError("it is empty.")
     usual = max(multimode(widths.values()))
@@ -59,11 +63,11 @@ def find_header(rows: Sequence[Row]) -> int:
 
 
 def report_rows_above(rows: Sequence[Row], header: int) -> None:
-    if titles := [filled for row in rows[:header] if (filled := filled_cells(row))]:
+    if titles := [filled for row in rows[:header] if (filled := _filled(row))]:
         logger.warning(
             "Taking the column names from row %d; the text above it (%r) is not data.",
             header + 1,
-            str(titles[0][0])[:40],
+            titles[0][0][:40],
         )
 
 
