@@ -1,0 +1,26 @@
+"""Causal effects of hidden treatments, learned from features and instruments."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from latentiv.errors import DivergenceError, InputError, NotIdentifiedError
+
+if TYPE_CHECKING:
+    from latentiv.estimator import LatentIV
+    from latentiv.inputs import InputWarning
+
+__version__ = "0.1.0"
+__all__ = ["DivergenceError", "InputError", "InputWarning", "LatentIV", "NotIdentifiedError"]
+
+# Imported on first use, so that the command line starts without pandas or scikit-learn.
+_LAZY = {"LatentIV": "latentiv.estimator", "InputWarning": "latentiv.inputs"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'latentiv' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,209 @@
+"""Instruments and controls: categories become indicators, and redundant columns are dropped."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentiv.errors import InputError, nearest
+from latentiv.inputs import frames, limits
+from latentiv.inputs.rank import independent_columns, standardize
+from latentiv.records import record
+
+PREFIXES = {"instruments": "a", "controls": "c"}
+# A text column with this many distinct values, nearly all of them numbers, is a damaged number.
+NUMBER_LIKE_LEVELS = 10
+
+
+@record("covariate")
+class Covariate:
+    """One of the user's columns: a number, or a category whose first level is the reference."""
+
+    name: str
+    levels: tuple[str, ...] | None
+    low: float  # of a number in training; 0 for a category
+    high: float
+    typical: float  # a number's mean, or the position of a category's commonest level
+    binary: bool  # a number that took two values only
+
+    @property
+    def encoded_names(self) -> list[str]:
+        if self.levels is None:
+            return [self.name]
+        return [f"{self.name}={level}" for level in self.levels[1:]]
+
+    def encode(self, column: pd.Series, role: str) -> np.ndarray:
+        if self.levels is None:
+            values = frames.as_numbers(column, role)
+            frames.check_magnitude(values, f"Column {self.name!r} of {role}")
+            return values[:, None]
+        codes, found = pd.factorize(column)
+        names = [level_name(level) for level in found]
+        positions = pd.Index(self.levels).get_indexer(names)
+        if (positions < 0).any():
+            unseen = [name for name, at in zip(names, positions, strict=True) if at < 0]
+            raise InputError(
+                f"Column {self.name!r} of {role} holds {frames.quoted(unseen)}, which training "
+                f"never saw; its levels are {frames.quoted(self.levels)}."
+                f"{nearest(unseen[0], self.levels)}"
+            )
+        return np.asarray(positions[codes][:, None] == np.arange(1, len(self.levels)))
+
+
+@record("covariate_schema")
+class CovariateSchema:
+    """How the columns of one role become the centred, scaled, full-rank matrix of the stages."""
+
+    role: str
+    given: tuple[str, ...]  # every column passed to `fit`, in order
+    named: bool  # whether those names are the user's
+    columns: tuple[Covariate, ...]  # the ones that were not dropped
+    kept: np.ndarray  # positions among their encoded columns
+    center: np.ndarray
+    scale: np.ndarray
+
+    @property
+    def names(self) -> list[str]:
+        """The user's columns that the model uses."""
+        return [column.name for column in self.columns]
+
+    @property
+    def encoded_names(self) -> list[str]:
+        """One name for each column of the encoded matrix."""
+        every = [name for column in self.columns for name in column.encoded_names]
+        return [every[position] for position in self.kept]
+
+    def read(self, data: Any) -> tuple[pd.DataFrame, pd.Index | None]:
+        """The used columns of new rows, matched by name or else by position, and the row labels."""
+        role, width = self.role, len(self.given)
+        data = frames.as_rows(data, self.names)
+        table = frames.labelled(data, role)
+        frame = frames.as_frame(data if table is None else table, role, PREFIXES[role])
+        by_name = isinstance(table, pd.DataFrame) and (self.named or self.names[0] in frame)
+        if not by_name:
+            if width > 1 and np.ndim(data) == 1 and len(frame) == width:
+                frame, data = frame.T.infer_objects(), None  # a single row, given flat
+            if frame.shape[1] != width:
+                raise InputError(
+                    f"{role} has {frame.shape[1]} columns, but the model was fitted on {width}: "
+                    f"{frames.quoted(self.given)}."
+                )
+            frame = frame.set_axis(self.given, axis="columns")
+        return frames.select(frame, self.names, role), frames.row_labels(data)
+
+    def typical(self, rows: int = 1) -> pd.DataFrame:
+        """Equal rows with each number at its mean and each category at its commonest level."""
+        row = {c.name: c.levels[int(c.typical)] if c.levels else c.typical for c in self.columns}
+        return pd.DataFrame(row, index=range(rows))
+
+    def encode(self, frame: pd.DataFrame) -> np.ndarray:
+        values = _encode(self.columns, frame, self.role)[:, self.kept]
+        return np.asarray((values - self.center) / self.scale)
+
+
+def level_name(level: Any) -> str:
+    """A level as text, the same whether a file gave 2, 2.0 or "2"."""
+    if isinstance(level, float | np.floating) and float(level).is_integer():
+        return str(int(level))
+    return str(level)
+
+
+def learn_covariates(
+    frame: pd.DataFrame, role: str, named: bool, weights: np.ndarray, prior: np.ndarray
+) -> tuple[np.ndarray, CovariateSchema, list[str]]:
+    """Encode training rows, without columns that earlier ones or those of `prior` explain.
+
+    Returns the matrix, its schema, and a note for each kind of column that was dropped.
+    """
+    limits.ENCODED_COLUMNS.check(frame.shape[1], role)
+    columns = [_describe(column, role, weights) for _, column in frame.items()]
+    values = _encode(columns, frame, role)
+    needed = prior.shape[1] + values.shape[1] + limits.SPARE_ROWS
+    if len(frame) < needed:
+        raise InputError(
+            f"{len(frame):,} rows are too few: {needed:,} are needed, {limits.SPARE_ROWS} more "
+            "than the columns of instruments and controls, counting one per category level."
+        )
+    center, scale, varies = standardize(values, weights)
+    keep = independent_columns(values, weights, prior)
+
+    names = np.array([name for column in columns for name in column.encoded_names], dtype=object)
+    owner = np.repeat(np.arange(len(columns)), [len(column.encoded_names) for column in columns])
+    used = np.unique(owner[keep])
+    constant = [column.name for column in columns if not column.encoded_names]
+    dropped = {
+        "constant": [*constant, *names[~varies]],
+        "duplicated by or collinear with other instruments or controls": names[varies & ~keep],
+    }
+    notes = [
+        f"Dropped from {role} as {reason}: {frames.quoted(which)}."
+        for reason, which in dropped.items()
+        if len(which)
+    ]
+    schema = CovariateSchema(
+        role=role,
+        given=tuple(frame.columns),
+        named=named,
+        columns=tuple(columns[position] for position in used),
+        kept=np.flatnonzero(keep[np.isin(owner, used)]),
+        center=center[keep],
+        scale=scale[keep],
+    )
+    return (values if keep.all() else values[:, keep]), schema, notes
+
+
+def _encode(columns: Sequence[Covariate], frame: pd.DataFrame, role: str) -> np.ndarray:
+    widths = [len(column.encoded_names) for column in columns]
+    limits.ENCODED_COLUMNS.check(sum(widths), role)
+    limits.ENCODED_CELLS.check(sum(widths) * len(frame), role)
+    values = np.empty((len(frame), sum(widths)))
+    for column, end, width in zip(columns, np.cumsum(widths), widths, strict=True):
+        values[:, end - width : end] = column.encode(frame[column.name], role)
+    return values
+
+
+def _describe(column: pd.Series, role: str, weights: np.ndarray) -> Covariate:
+    name = str(column.name)
+    column = column.infer_objects()
+    if not is_category(column):
+        values = frames.as_numbers(column, role)
+        frames.check_magnitude(values, f"Column {name!r} of {role}")
+        low, high = float(values.min()), float(values.max())
+        binary = bool(((values == low) | (values == high)).all())
+        return Covariate(name, None, low, high, float(np.average(values, weights=weights)), binary)
+    codes, levels = category_codes(column)
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        _refuse_damaged_numbers(column, levels, role)
+    limits.LEVELS.check(len(levels), f"Column {name!r} of {role}")
+    return Covariate(name, levels, 0.0, 0.0, float(np.bincount(codes, weights).argmax()), False)
+
+
+def is_category(column: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(column) in ("categorical", "string", "mixed", "mixed-integer")
+
+
+def category_codes(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Codes, and the levels that occur: in a categorical's own order, otherwise sorted."""
+    ordered = isinstance(column.dtype, pd.CategoricalDtype)
+    codes, found = pd.factorize(column, sort=ordered)
+    merged, levels = pd.factorize(pd.Index([level_name(x) for x in found]), sort=not ordered)
+    return merged[codes], tuple(levels)
+
+
+def _refuse_damaged_numbers(column: pd.Series, levels: Sequence[str], role: str) -> None:
+    """One stray word makes a numeric column text; it must not pass as hundreds of categories."""
+    numbers = pd.to_numeric(pd.Series(levels), errors="coerce").dropna()
+    if len(levels) < NUMBER_LIKE_LEVELS or len(numbers) < 0.8 * len(levels):
+        return
+    advice = 'If it is a category, pass it with .astype("category").'
+    try:
+        frames.as_numbers(column, role)
+    except InputError as error:
+        raise InputError(f"{error} {advice}") from None
+    raise InputError(
+        f"Column {column.name!r} of {role} holds numbers stored as text. Convert it with "
+        f"pandas.to_numeric. {advice}"
+    )

@@ -1,0 +1,160 @@
+"""The features X: tables, sparse matrices, images and image files, read without needless copies."""
+
+from __future__ import annotations
+
+from os import PathLike
+from pathlib import PurePath
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from latentiv.errors import InputError
+from latentiv.inputs import frames, limits
+from latentiv.records import record
+
+Layout = Literal["table", "grey", "channels_first", "channels_last"]
+IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+
+
+@record("feature_schema")
+class FeatureSchema:
+    """What one row of X looked like in training."""
+
+    shape: tuple[int, ...]  # (columns,) or (channels, height, width)
+    layout: Layout
+    columns: tuple[str, ...] | None  # None where X had no names
+    path_column: str | None  # the column that named image files
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The features of a table by name, or as x0, x1, ...; none for images."""
+        if self.layout != "table":
+            return ()
+        return self.columns or tuple(f"x{position}" for position in range(self.shape[0]))
+
+    def read(self, data: Any) -> tuple[np.ndarray, pd.Index | None]:
+        """New rows in the training layout, and their labels."""
+        needed = self.columns or ((self.path_column,) if self.path_column else ())
+        table = frames.labelled(frames.as_rows(data, needed) if needed else data, "X")
+        if table is not None:
+            data = table
+            if needed and isinstance(table, pd.DataFrame):
+                data = frames.select(frames.as_frame(table, "X", "x"), needed, "X")
+        x, found = read_features(data)
+        if found.shape != self.shape:
+            raise InputError(self._mismatch(found, np.ndim(data) == 1))
+        return x, frames.row_labels(data)
+
+    def as_given(self, x: np.ndarray) -> np.ndarray:
+        """Rows with their image axes back in the user's order."""
+        if self.layout == "grey":
+            return x[:, 0]
+        return np.moveaxis(x, 1, -1) if self.layout == "channels_last" else x
+
+    def _mismatch(self, found: FeatureSchema, flat: bool) -> str:
+        if self.layout == found.layout == "table":
+            hint = " Reshape your data with X.reshape(1, -1) if it is one row." if flat else ""
+            return (
+                f"X has {found.shape[0]} features, but LatentIV is expecting {self.shape[0]} "
+                f"features as input.{hint}"
+            )
+        return (
+            f"Each row of X has shape {found.shape}, but the model was fitted on {self.shape} "
+            "(for images: channels, height, width). A single image needs a leading axis."
+        )
+
+
+def read_features(data: Any) -> tuple[np.ndarray, FeatureSchema]:
+    """X as floats of shape (rows, columns) or (rows, channels, height, width), gaps as NaN.
+
+    An array or table that is already float32 or float64 is viewed, not copied.
+    """
+    table = frames.labelled(data, "X")
+    if table is None:
+        if sparse.issparse(data):
+            limits.FEATURES.check(data.shape[-1], "X")
+            data = data.astype(_float_type(data.dtype), copy=False)
+        array = np.atleast_1d(frames.as_array(data, "X"))
+        if array.dtype.kind in "biuf" or array.ndim > 2:
+            return _from_array(array)
+    frame = frames.as_frame(array if table is None else table, "X", "x")
+    if _names_images(frame):
+        return _from_image_files(frame.iloc[:, 0])
+    _check_table(frame.shape)
+    columns = tuple(frame.columns) if frames.given_names(table) or np.ndim(table) == 2 else None
+    return _table_values(frame), FeatureSchema((frame.shape[1],), "table", columns, None)
+
+
+def _float_type(dtype: np.dtype) -> np.dtype:
+    """The smallest float that holds the values exactly, so that 8-bit images stay small."""
+    if dtype.kind == "c":
+        raise InputError("Complex data not supported: X must hold real numbers.")
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+
+
+def _check_table(shape: tuple[int, ...]) -> None:
+    rows, columns = shape
+    if columns == 0:
+        raise InputError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
+    limits.ROWS.check(rows, "X")
+    limits.FEATURES.check(columns, "X")
+    limits.CELLS.check(rows * columns, "X")
+
+
+def _from_array(array: np.ndarray) -> tuple[np.ndarray, FeatureSchema]:
+    layout: Layout = "table"
+    if array.ndim <= 2:
+        array = array[:, None] if array.ndim == 1 else array
+        _check_table(array.shape)
+    else:
+        array, layout = _channels_first(array)
+    x = array.astype(_float_type(array.dtype), copy=False)
+    return x, FeatureSchema(x.shape[1:], layout, None, None)
+
+
+def _channels_first(images: np.ndarray) -> tuple[np.ndarray, Layout]:
+    if images.ndim > 4 or images.dtype.kind not in "biuf" or 0 in images.shape[1:]:
+        raise InputError(
+            f"X has shape {images.shape} and type {images.dtype}. Images must be numbers of shape "
+            "(rows, height, width), with an optional axis of channels before or after the pixels."
+        )
+    layout: Layout = "channels_first"
+    if images.ndim == 3:
+        images, layout = images[:, None], "grey"
+    elif images.shape[3] <= images.shape[1]:  # an image has fewer channels than pixels a side
+        images, layout = np.moveaxis(images, -1, 1), "channels_last"
+    limits.IMAGE_SIDE.check(max(images.shape[2:]), "Each image of X")
+    limits.IMAGE_CHANNELS.check(images.shape[1], "Each image of X")
+    limits.ROWS.check(len(images), "X")
+    limits.CELLS.check(images.size, "X")
+    return images, layout
+
+
+def _table_values(frame: pd.DataFrame) -> np.ndarray:
+    dtypes = set(frame.dtypes)
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+        return np.asarray(frame.to_numpy(dtype=_float_type(np.result_type(*dtypes))))
+    x = np.empty(frame.shape, order="F")
+    for position, (_, column) in enumerate(frame.items()):
+        x[:, position] = frames.as_numbers(column, "X")
+    return x
+
+
+def _names_images(frame: pd.DataFrame) -> bool:
+    if frame.shape[1] != 1 or frame.dtypes.iloc[0].kind != "O":
+        return False
+    first = next(iter(frame.iloc[:, 0].dropna()), None)
+    return isinstance(first, str | PathLike) and PurePath(first).suffix.lower() in IMAGE_SUFFIXES
+
+
+def _from_image_files(paths: pd.Series) -> tuple[np.ndarray, FeatureSchema]:
+    from latentiv.files import read_images  # the file readers are loaded only when needed
+
+    present = paths.notna().to_numpy()
+    x, found = _from_array(read_images(list(paths[present])))
+    if not present.all():
+        images, x = x, np.full((len(paths), *found.shape), np.nan, dtype=x.dtype)
+        x[present] = images
+    return x, FeatureSchema(found.shape, found.layout, None, str(paths.name))

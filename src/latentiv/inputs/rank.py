@@ -1,0 +1,50 @@
+"""Scaling columns, and finding those that add nothing to the ones before them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+# The share of a column's variance below which its own part is taken for rounding. It lets a
+# collinear column through neither float32 nor a file written with six digits.
+OWN_VARIANCE = 1e-10
+
+
+def standardize(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Centre and scale float64 columns in place, turning constant ones into zeros.
+
+    Returns their means, their standard deviations, and which of them vary.
+    """
+    share = weights / weights.sum()
+    low, high = values.min(axis=0), values.max(axis=0)
+    span = high - low
+    varies = span > 8 * np.spacing(np.maximum(np.abs(low), np.abs(high)))
+    span[~varies] = 1.0
+    # Through [0, 1] first, so that neither a large offset nor a tiny unit costs any digits.
+    values -= low
+    values /= span
+    mean = share @ values
+    values -= mean
+    values[:, ~varies] = 0.0
+    spread = np.sqrt(np.einsum("i,ij,ij->j", share, values, values))
+    spread[~varies] = 1.0
+    values /= spread
+    return low + mean * span, spread * span, varies
+
+
+def independent_columns(values: np.ndarray, weights: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """Which standardized columns are not explained by `prior` and the kept columns to their left.
+
+    A Cholesky factorization that skips vanishing pivots; unlike a pivoted one, it always keeps the
+    first of two equal columns.
+    """
+    rooted = np.hstack([prior, values])
+    rooted *= np.sqrt(weights / weights.sum())[:, None]
+    gram = rooted.T @ rooted
+    factor = np.zeros_like(gram)
+    keep = np.zeros(len(gram), dtype=bool)
+    for j in range(len(gram)):
+        own = gram[j:, j] - factor[j:, :j] @ factor[j, :j]
+        if own[0] > OWN_VARIANCE:
+            keep[j] = True
+            factor[j:, j] = own / np.sqrt(own[0])
+    return keep[prior.shape[1] :]

@@ -1,0 +1,99 @@
+"""What a fit learned about the user's columns, and how new rows are read with it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from latentiv.errors import InputError
+from latentiv.inputs import rows as row_tools
+from latentiv.inputs.covariates import CovariateSchema
+from latentiv.inputs.features import FeatureSchema
+from latentiv.inputs.support import ActionSupport
+from latentiv.records import record
+
+
+@record("outcome_schema")
+class OutcomeSchema:
+    name: str
+    mean: float
+    spread: float
+
+
+class NewRows(NamedTuple):
+    """Encoded inputs of equal length by role, and the labels that results should carry."""
+
+    arrays: dict[str, np.ndarray]
+    index: pd.Index | None
+
+
+@record("schema")
+class Schema:
+    """`rows` counts those used, `dropped_rows` those left out for gaps, `clusters` the clusters.
+
+    `notes` says in sentences what was dropped or recoded.
+    """
+
+    features: FeatureSchema
+    instruments: CovariateSchema
+    controls: CovariateSchema
+    outcome: OutcomeSchema
+    support: ActionSupport
+    masks_gaps: bool
+    rows: int
+    dropped_rows: int
+    clusters: int | None
+    weighted: bool
+    notes: tuple[str, ...]
+
+    def read(self, **inputs: Any) -> NewRows:
+        """Encode new `instruments`, `controls` and features, which go by any other keyword.
+
+        An input of one row is repeated to the others' length. Inputs with the same labels in
+        another order are matched by label, and any others by position.
+        """
+        arrays, labels = {}, {}
+        for role, data in inputs.items():
+            arrays[role], labels[role] = self._read_one(role, data)
+        lengths = {role: len(values) for role, values in arrays.items() if len(values) != 1}
+        if lengths:
+            row_tools.require_equal_lengths(lengths)
+        count = next(iter(lengths.values()), 1)
+        index = None
+        for role, values in arrays.items():
+            own = labels[role]
+            if len(values) != count:
+                arrays[role] = np.broadcast_to(values, (count, *values.shape[1:]))
+            elif index is None:
+                index = own
+            elif own is not None and (order := row_tools.reordering(own, index)) is not None:
+                arrays[role] = values[order]
+        return NewRows(arrays, index)
+
+    def _read_one(self, role: str, data: Any) -> tuple[np.ndarray, pd.Index | None]:
+        if role not in ("instruments", "controls"):
+            return self._read_features(role, data)
+        columns: CovariateSchema = getattr(self, role)
+        if not columns.given:
+            raise InputError(f"The model was fitted without {role}, so none can be given now.")
+        if not columns.columns:  # all were dropped in training
+            return np.empty((1, 0)), None
+        frame, index = columns.read(data)
+        row_tools.refuse_gaps(
+            {role: row_tools.table_gaps(frame)},
+            "A prediction needs them under any `missing` setting: fill or leave out those rows.",
+        )
+        return columns.encode(frame), index
+
+    def _read_features(self, role: str, data: Any) -> tuple[np.ndarray, pd.Index | None]:
+        x, index = self.features.read(data)
+        gaps = row_tools.feature_gaps(x, self.features)
+        if self.masks_gaps:
+            return (row_tools.infinity_as_nan(x) if gaps.counts else x), index
+        row_tools.refuse_gaps(
+            {role: gaps},
+            'Leave out those rows, or fit with missing="mask" to predict despite gaps.',
+        )
+        return x, index

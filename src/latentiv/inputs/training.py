@@ -1,0 +1,245 @@
+"""Checking and encoding the inputs of a fit, before any training."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentiv.encoders.identity import Identity, redundant_columns
+from latentiv.errors import InputError, NotIdentifiedError
+from latentiv.inputs import frames, limits, rows
+from latentiv.inputs.covariates import PREFIXES, category_codes, is_category, learn_covariates
+from latentiv.inputs.features import FeatureSchema, read_features
+from latentiv.inputs.rank import standardize
+from latentiv.inputs.schema import OutcomeSchema, Schema
+from latentiv.inputs.support import ActionSupport
+from latentiv.options import ModelOptions
+from latentiv.records import record
+from latentiv.sample import Sample
+
+# Rows are often clustered by the very batch or judge that is a control or an instrument.
+COMPATIBLE_ROLES = ({"clusters", "controls"}, {"clusters", "instruments"})
+
+
+class InputWarning(UserWarning):
+    """Rows or columns were dropped or recoded."""
+
+
+@record("prepared")
+class Prepared:
+    sample: Sample
+    schema: Schema
+
+
+def prepare(
+    X: Any,
+    y: Any,
+    instruments: Any,
+    controls: Any = None,
+    clusters: Any = None,
+    sample_weight: Any = None,
+    options: ModelOptions | None = None,
+) -> Prepared:
+    """The sample that the stages fit, and the schema that reads new rows.
+
+    Of the options only `missing` matters, so that one sample serves any method.
+    """
+    missing = (options or ModelOptions()).missing
+    if y is None:
+        raise InputError("LatentIV requires y to be passed, but the target y is None.")
+    if instruments is None:
+        raise InputError("The instruments are needed: call fit(X, y, instruments=A).")
+    given = {"X": X, "y": y, "instruments": instruments, "controls": controls}
+    given |= {"clusters": clusters, "sample_weight": sample_weight}
+    given = {role: _labelled(data, role) for role, data in given.items() if data is not None}
+    _refuse_shared_columns(given)
+    x, features = read_features(given["X"])
+    tables = _aligned_tables(given, len(x))
+
+    keep, dropped_rows, x = _usable_rows(x, features, tables, missing)
+    notes = []
+    if dropped_rows:
+        notes.append(f"Dropped {dropped_rows:,} of {len(keep):,} rows for missing values.")
+    if not keep.all():
+        x, tables = x[keep], {role: table[keep] for role, table in tables.items()}
+    if len(x) < limits.FEWEST_ROWS:
+        raise InputError(
+            " ".join([f"Only {len(x)} sample(s): a fit needs {limits.FEWEST_ROWS} rows.", *notes])
+        )
+
+    weights = _weights(tables["sample_weight"]) if "sample_weight" in tables else np.ones(len(x))
+    outcome, outcome_schema, outcome_notes = _outcome(tables["y"].iloc[:, 0], weights)
+    _refuse_outcome_among_features(x, outcome, features)
+    codes = _cluster_codes(tables["clusters"]) if "clusters" in tables else None
+
+    encoded, schemas = {}, {}
+    prior = np.empty((len(x), 0))
+    for role in ("controls", "instruments"):  # an instrument must add something to the controls
+        table = tables.get(role, pd.DataFrame(index=range(len(x))))
+        named = bool(frames.given_names(given.get(role)))
+        prior, schemas[role], role_notes = learn_covariates(table, role, named, weights, prior)
+        encoded[role] = prior
+        notes += role_notes
+    if not schemas["instruments"].columns:
+        raise NotIdentifiedError(" ".join(["No instrument is left to move the features.", *notes]))
+
+    schema = Schema(
+        features=features,
+        instruments=schemas["instruments"],
+        controls=schemas["controls"],
+        outcome=outcome_schema,
+        support=ActionSupport.of(encoded["instruments"], weights),
+        masks_gaps=missing == "mask",
+        rows=len(x),
+        dropped_rows=dropped_rows,
+        clusters=None if codes is None else int(codes.max()) + 1,
+        weighted="sample_weight" in tables,
+        notes=(*notes, *outcome_notes),
+    )
+    for note in schema.notes:
+        warnings.warn(note, InputWarning, stacklevel=4)  # the line that called `fit`
+    sample = Sample(x, outcome, encoded["instruments"], encoded["controls"], weights, codes)
+    return Prepared(sample, schema)
+
+
+def check_settings(prepared: Prepared, options: ModelOptions) -> None:
+    """Refuse settings that these columns cannot support, by the columns' names."""
+    sample, features = prepared.sample, prepared.schema.features
+    width = int(np.prod(features.shape))
+    if options.latent_dim != "auto" and options.latent_dim > width:
+        raise InputError(
+            f"latent_dim is {options.latent_dim}, but X has only {width} feature(s) to hold it."
+        )
+    keeps_features = options.encoder == "identity" or isinstance(options.encoder, Identity)
+    # With more features than any instruments could move, the encoder refuses without this search.
+    if keeps_features and features.names and width <= min(len(sample), limits.ENCODED_COLUMNS.most):
+        redundant = [features.names[position] for position in redundant_columns(sample)]
+        if redundant:
+            raise InputError(
+                f"Features that are constant or collinear: {frames.quoted(redundant)}. "
+                'With encoder="identity" each feature is a treatment with an effect of its own, so '
+                "leave these out, or use another encoder."
+            )
+
+
+def _labelled(data: Any, role: str) -> Any:
+    table = frames.labelled(data, role)
+    return data if table is None else table
+
+
+def _refuse_shared_columns(given: Mapping[str, Any]) -> None:
+    roles: dict[str, str] = {}
+    for role, data in given.items():
+        for name in frames.given_names(data):
+            first = roles.setdefault(name, role)
+            if first != role and {first, role} not in COMPATIBLE_ROLES:
+                raise InputError(
+                    f"Column {name!r} is in both {first} and {role}; a column can have one role. "
+                    "Take it out of one of them, or rename it if these are different columns."
+                )
+
+
+def _aligned_tables(given: Mapping[str, Any], count: int) -> dict[str, pd.DataFrame]:
+    """Every input but X as a table in X's row order. Unlabelled inputs go by position."""
+    tables = {
+        role: frames.as_frame(data, role, PREFIXES[role])
+        if role in PREFIXES
+        else frames.as_column(data, role).to_frame()
+        for role, data in given.items()
+        if role != "X"
+    }
+    rows.require_equal_lengths({"X": count} | {role: len(tables[role]) for role in tables})
+    indexed = [role for role, data in given.items() if frames.row_labels(data) is not None]
+    for role in indexed[1:]:
+        labels, reference = given[role].index, given[indexed[0]].index
+        if labels.equals(reference):
+            continue
+        # If X has no labels, there is no telling which of two orders it follows.
+        order = rows.reordering(labels, reference) if indexed[0] == "X" else None
+        if order is None:
+            raise InputError(
+                f"The row labels of {role} differ from those of {indexed[0]}, so the rows cannot "
+                "be matched. Give both the same index, or pass .to_numpy() to match by position."
+            )
+        tables[role] = tables[role].iloc[order]
+    return tables
+
+
+def _usable_rows(
+    x: np.ndarray, features: FeatureSchema, tables: Mapping[str, pd.DataFrame], missing: str
+) -> tuple[np.ndarray, int, np.ndarray]:
+    """Which rows to keep, how many are lost to gaps, and X with its masked gaps as NaN."""
+    present = np.ones(len(x), dtype=bool)
+    if "sample_weight" in tables:
+        weights = frames.as_numbers(tables["sample_weight"].iloc[:, 0], "sample_weight")
+        if (weights < 0).any():
+            raise InputError(f"sample_weight is negative in {(weights < 0).sum():,} row(s).")
+        if len(weights) and not weights.any():
+            raise InputError("Every sample_weight is zero.")
+        present = weights != 0
+    gaps = {"X": rows.feature_gaps(x, features)}
+    gaps |= {role: rows.table_gaps(table) for role, table in tables.items()}
+    if missing == "mask" and (masked := gaps.pop("X").counts):
+        x = rows.infinity_as_nan(x)
+        empty = [name for name, count in masked.items() if features.names and count == len(x)]
+        if empty:
+            raise InputError(f"X has no values at all in {frames.quoted(empty)}. Leave it out.")
+    lost = present & np.logical_or.reduce([found.rows for found in gaps.values()])
+    if missing == "raise" and lost.any():
+        rows.refuse_gaps(
+            gaps,
+            'Set missing="drop" to leave out those rows, or missing="mask" to keep the rows whose '
+            "gaps are in the features.",
+        )
+    return present & ~lost, int(lost.sum()), x
+
+
+def _weights(table: pd.DataFrame) -> np.ndarray:
+    weights = frames.as_numbers(table.iloc[:, 0], "sample_weight")
+    frames.check_magnitude(weights, "sample_weight")
+    return weights
+
+
+def _outcome(column: pd.Series, weights: np.ndarray) -> tuple[np.ndarray, OutcomeSchema, list[str]]:
+    name, notes = str(column.name), []
+    if is_category(column) and column.nunique() == 2 and not _spells_numbers(column):
+        codes, levels = category_codes(column)
+        values = codes.astype(float)
+        notes.append(f"The outcome {name!r} counts {levels[-1]!r} as 1 and {levels[0]!r} as 0.")
+    else:
+        values = frames.as_numbers(column, "y")
+        frames.check_magnitude(values, f"The outcome {name!r}")
+    mean, spread, varies = standardize(values[:, None].copy(), weights)
+    if not varies[0]:
+        raise InputError(f"The outcome {name!r} is constant, so there is no effect to estimate.")
+    return values, OutcomeSchema(name, float(mean[0]), float(spread[0])), notes
+
+
+def _spells_numbers(column: pd.Series) -> bool:
+    return bool(pd.to_numeric(pd.Series(list(column.unique())), errors="coerce").notna().all())
+
+
+def _refuse_outcome_among_features(x: np.ndarray, y: np.ndarray, features: FeatureSchema) -> None:
+    """Arrays have no names to compare, and a copy may go by another one."""
+    if not features.names:
+        return
+    head = slice(limits.FEWEST_ROWS)
+    for position in np.flatnonzero((x[head] == y[head, None]).all(axis=0)):
+        if np.array_equal(x[:, position], y):
+            raise InputError(
+                f"Column {features.names[position]!r} of X equals the outcome. Take it out of X."
+            )
+
+
+def _cluster_codes(table: pd.DataFrame) -> np.ndarray:
+    codes, found = pd.factorize(table.iloc[:, 0])
+    if len(found) < limits.FEWEST_CLUSTERS:
+        raise InputError(
+            f"There are {len(found)} clusters, and at least {limits.FEWEST_CLUSTERS} are needed. "
+            "Pass a few batches as `controls`, or split a time series into more blocks."
+        )
+    return np.asarray(codes)

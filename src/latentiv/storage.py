@@ -1,0 +1,164 @@
+"""Records on disk: JSON and safetensors with a format version, saved atomically, never pickle.
+
+A folder holds `latentiv.json` and the one arrays file that it names. A save writes a new arrays
+file and then replaces the JSON in one step, so a reader sees the old record or the new one whole,
+whenever the writer is killed. Other files in the folder are never touched.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import secrets
+import shutil
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from latentiv import __version__
+from latentiv.errors import InputError
+from latentiv.records import flatten, rebuild
+
+FORMAT_VERSION = 1
+MANIFEST = "latentiv.json"
+ARRAYS_NAME = re.compile(r"arrays-[0-9a-f]{16}\.safetensors")
+
+Location = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: Location) -> Iterator[Path]:
+    """Yield a hidden sibling to write a file or a new folder to; success renames it to `path`."""
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # The name ends like the target's, since writers choose a format by the suffix.
+    temporary = target.with_name(f".{secrets.token_hex(8)}.{target.name}")
+    try:
+        yield temporary
+        if temporary.is_file():
+            _flush(temporary)
+        os.replace(temporary, target)
+    finally:
+        if temporary.is_dir():
+            shutil.rmtree(temporary, ignore_errors=True)
+        else:
+            temporary.unlink(missing_ok=True)
+
+
+def save_record(value: object, folder: Location) -> None:
+    """Store `value` in `folder`, in place of any record that is there."""
+    folder = Path(folder).expanduser()
+    tree, arrays = flatten(value)
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. A model is saved as a folder: choose another name.")
+    if not folder.exists():
+        try:
+            with replacing(folder) as temporary:
+                temporary.mkdir()
+                _write(tree, arrays, temporary)
+            return
+        except OSError:
+            if not folder.is_dir():  # otherwise another process made it first
+                raise
+    earlier = _earlier_arrays(folder)
+    _write(tree, arrays, folder)
+    if earlier:
+        (folder / earlier).unlink(missing_ok=True)
+
+
+def load_record(folder: Location) -> Any:
+    """The record in `folder`. A missing, damaged or newer one is an `InputError`."""
+    folder = Path(folder).expanduser()
+    if not (folder / MANIFEST).is_file():
+        inner = f" Did you mean {folder / 'model'}?" if (folder / "model").is_dir() else ""
+        raise InputError(f"{folder} is not a saved latentiv model: it has no {MANIFEST}.{inner}")
+    try:
+        manifest, arrays = _read(folder)
+        if _checksum(manifest["content"], arrays) != manifest["crc32"]:
+            raise ValueError("its checksum differs")
+        return rebuild(manifest["content"], arrays)
+    except InputError:
+        raise
+    except (SafetensorError, FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"The model in {folder} is damaged or incomplete ({error}). Copy the whole folder "
+            "again, or fit the model anew."
+        ) from error
+
+
+def _write(tree: Any, arrays: dict[str, np.ndarray], folder: Path) -> None:
+    # A fresh name each time, so that saves running at once never share an arrays file.
+    arrays_file = folder / f"arrays-{secrets.token_hex(8)}.safetensors"
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "written_by": f"latentiv {__version__}",
+        "arrays": arrays_file.name,
+        "crc32": _checksum(tree, arrays),
+        "content": tree,
+    }
+    try:
+        with replacing(folder / MANIFEST) as temporary:
+            temporary.write_text(json.dumps(manifest), encoding="utf-8")
+            save_file(arrays, arrays_file)
+            shutil.copymode(temporary, arrays_file)  # safetensors makes its files private
+            _flush(arrays_file)
+    except (OSError, SafetensorError) as error:
+        arrays_file.unlink(missing_ok=True)
+        if isinstance(error, OSError):
+            raise
+        raise OSError(f"Could not write to {folder}: {error}") from error
+
+
+def _read(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    manifest = _manifest(folder)
+    while True:
+        try:
+            return manifest, load_file(folder / manifest["arrays"])
+        except FileNotFoundError:
+            # A save may have replaced the record between the two reads.
+            stale, manifest = manifest, _manifest(folder)
+            if manifest["arrays"] == stale["arrays"]:
+                raise
+
+
+def _manifest(folder: Path) -> dict[str, Any]:
+    manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
+    if manifest["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"The model in {folder} has the newer format {manifest['format_version']}, and "
+            f"latentiv {__version__} reads up to format {FORMAT_VERSION}. Upgrade latentiv."
+        )
+    if not ARRAYS_NAME.fullmatch(manifest["arrays"]):
+        raise ValueError("it names no arrays file of its own")
+    return manifest
+
+
+def _earlier_arrays(folder: Path) -> str | None:
+    """The arrays file of the record that a save replaces. Refuses what latentiv didn't write."""
+    if not (folder / MANIFEST).exists():
+        return None
+    with suppress(json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+        return str(_manifest(folder)["arrays"])
+    raise InputError(
+        f"{folder / MANIFEST} is damaged or was not written by latentiv, so it is not replaced. "
+        "Remove it, or choose another folder."
+    )
+
+
+def _checksum(tree: Any, arrays: Mapping[str, np.ndarray]) -> int:
+    total = zlib.crc32(json.dumps(tree, sort_keys=True).encode())
+    for name in sorted(arrays):
+        total = zlib.crc32(arrays[name].reshape(-1).data, total)
+    return total
+
+
+def _flush(file: Path) -> None:
+    with file.open("r+b") as handle:
+        os.fsync(handle.fileno())
