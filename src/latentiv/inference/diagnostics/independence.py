@@ -1,0 +1,44 @@
+"""Are the control variables independent of A? Their mean is linearity's; this tests their shape."""
+
+import numpy as np
+
+from latentiv.inference.diagnostics.evidence import Evidence
+from latentiv.inference.diagnostics.moments import moment_test
+from latentiv.inference.diagnostics.verdicts import Check, Rule, not_applicable
+from latentiv.linalg import gram, residualise
+
+# The share of the latents' variance that a good encoder may get wrong. Control variables that are
+# no larger than this are mostly that error, whose dependence on A says nothing about the data.
+ENCODER_ERROR = 0.04
+
+RULE = Rule(
+    matters=0.12,
+    finding="The instruments explain {size} of how widely the treatment scatters around its "
+    "expected value.",
+    reassurance="The correction for confounding can treat all settings alike.",
+    advice="A curved effect may be biased, because the correction for confounding assumes equal "
+    'scatter. Compare with second_stage="linear" or "2sls", which do not.',
+)
+
+
+def check(evidence: Evidence) -> Check:
+    sample = evidence.sample
+    v = residualise(evidence.white_z, np.hstack([sample.a, sample.c]), sample.weights)
+    dim = v.shape[1]
+    axes = np.linalg.eigh(gram(v, v, sample.weights))[1]
+    slanted = evidence.context.rng("independence").normal(size=(dim, min(2 * dim - 2, 12)))
+    v = v @ np.hstack([axes, slanted / np.linalg.norm(slanted, axis=0)])
+    variance = np.maximum(np.average(v**2, 0, sample.weights), 1e-300)
+    # Distance from the centre shows a change of spread, and the side of it a change of skew.
+    distance = np.minimum(np.abs(v) / np.sqrt(variance), 4.0)
+    shapes = np.hstack([distance, np.sign(v[:, :dim])])
+    shapes /= np.maximum(shapes.std(0), 1e-6)
+
+    test = moment_test(
+        shapes, evidence.instrument_features, sample.c, sample.weights, evidence.groups
+    )
+    if test is None:
+        return not_applicable("Not tested: there are too few rows for so many controls.")
+    variance = np.append(variance, variance[:dim])
+    size = np.diag(test.explained) * variance / (variance + 2 * ENCODER_ERROR)
+    return RULE.judge(size.max(), test.p_value)

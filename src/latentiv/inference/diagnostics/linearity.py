@@ -1,0 +1,43 @@
+"""Is E[Z | A] linear? The kernel conditional-moment test that Rep4Ex (appendix E.2) proposes."""
+
+import numpy as np
+
+from latentiv.inference.diagnostics.evidence import Evidence, affordable_features, whiten
+from latentiv.inference.diagnostics.moments import GROUPS, MomentTest, kernel_features, moment_test
+from latentiv.inference.diagnostics.verdicts import Check, Rule, not_applicable
+from latentiv.networks import Scaler
+from latentiv.sample import Array, Sample
+
+RULE = Rule(
+    matters=0.06,
+    finding="Curvature in the instruments explains {size} of the treatment's variance.",
+    reassurance="A straight-line first stage describes it well.",
+    advice="Do not trust predictions for new actions. Transform the instruments, or add the "
+    "squares and products that their mechanism suggests.",
+)
+
+
+def kernel_moment_test(z: Array, a: Array, rng: np.random.Generator) -> MomentTest:
+    """Test that E[z | a] is linear, for independent rows on which z's encoder did not train.
+
+    The statistic is the maximum moment restriction of the linear regression's residuals under a
+    Gaussian kernel on `a`, in random features. It does not depend on affine maps of `z`. Where no
+    curve is possible, as with one binary instrument, the p-value is 1.
+    """
+    sample = Sample(z, z[:, 0], Scaler.fit(a)(a), np.zeros((len(z), 0)), np.ones(len(z)))
+    features = kernel_features(sample.a, affordable_features(sample, 96), rng)
+    test = _test(whiten(z, sample), features, sample, sample.folds(GROUPS, rng))
+    return test or MomentTest(1.0, np.zeros((z.shape[1],) * 2))
+
+
+def check(evidence: Evidence) -> Check:
+    test = _test(evidence.white_z, evidence.instrument_features, evidence.sample, evidence.groups)
+    if test is None:
+        return not_applicable(
+            "Nothing to test: with binary or categorical instruments, any response is linear."
+        )
+    return RULE.judge(test.largest, test.p_value)
+
+
+def _test(z: Array, features: Array, sample: Sample, groups: Array) -> MomentTest | None:
+    return moment_test(z, features, np.hstack([sample.a, sample.c]), sample.weights, groups)
