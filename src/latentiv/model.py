@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import expit
 
+from latentiv.decoder import Decoder
 from latentiv.encoders.base import Encoder
 from latentiv.inference.estimate import Estimate
 from latentiv.records import record
@@ -27,6 +28,7 @@ class CausalModel:
     outcome: OutcomeModel
     population: Population
     latent_error: Array
+    decoder: Decoder
 
     @property
     def latent_dim(self) -> int:

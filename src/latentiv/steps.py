@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from latentiv.decoder import fit_decoder
 from latentiv.encoders.base import Encoder, EncoderMethod, Latents, Representation
 from latentiv.errors import DivergenceError, NotIdentifiedError
 from latentiv.inference.identification import require_movement
@@ -68,7 +69,8 @@ def assemble(
         gap = np.average(sample.y, weights=sample.weights) - population.mean_design @ outcome.coef
         outcome = replace(outcome, coef=np.append(outcome.coef[:-1], outcome.coef[-1] + gap))
     error = np.zeros((v.shape[1],) * 2) if latents.error is None else latents.error
-    return CausalModel(encoder, first_stage, outcome, population, error)
+    decoder = fit_decoder(latents.z, sample)
+    return CausalModel(encoder, first_stage, outcome, population, error, decoder)
 
 
 def _require_finite(values: Array, stage: str) -> None:
