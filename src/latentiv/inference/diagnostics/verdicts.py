@@ -15,7 +15,7 @@ QUESTIONS = {
     "linearity": "Does the treatment respond to the instruments along a straight line?",
     "independence": "Is the treatment's own variation the same at every instrument setting?",
     "exclusion": "Do the instruments reach the outcome only through the treatment?",
-    "reconstruction": "Does the treatment keep what the features say about the other columns?",
+    "reconstruction": "Does the treatment keep all that matters in the features?",
     "stability": "Do encoders trained on different rows find the same treatment?",
     "backtest": "Fitted on central instrument settings, does the model predict the outer ones?",
 }
@@ -60,6 +60,8 @@ class Rule:
             verdict, meaning = "warn", f"{finding} This is borderline. {self.advice}"
         elif size >= self.matters * 2 / 3:
             meaning = f"{finding} With so little data that may be chance, so the check is weak."
+        elif p_value < LEVEL:
+            meaning = f"{finding} That is detectable but too small to matter. {self.reassurance}"
         else:
             meaning = f"{finding} {self.reassurance}"
         return Check(verdict, meaning, size, float(p_value))
