@@ -1,7 +1,6 @@
 """Write result tables whole or not at all, with users' text staying text in a spreadsheet."""
 
 import re
-import secrets
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -12,6 +11,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from latentiv.errors import InputError
+from latentiv.storage import replacing
 
 _FORMULA_START = r"^([\t\r]|\s*[=+\-@])"
 _SHEET_ROWS = 1_048_575
@@ -28,14 +28,8 @@ def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: str | Path) 
     if suffix not in (".csv", ".tsv", ".parquet", ".xlsx") or path.is_dir():
         raise InputError(f"Cannot write {path.name}: name a .csv, .tsv, .parquet or .xlsx file.")
     batches = iter([table] if isinstance(table, pd.DataFrame) else table)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-    try:
-        rows = (_write_workbook if suffix == ".xlsx" else _write_stream)(batches, draft, suffix)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    return rows
+    with replacing(path) as draft:
+        return (_write_workbook if suffix == ".xlsx" else _write_stream)(batches, draft, suffix)
 
 
 def _write_stream(batches: Iterator[pd.DataFrame], path: Path, suffix: str) -> int:
