@@ -1,0 +1,37 @@
+# Override any value in conf/local/parameters.yml, or for one run:
+#   kedro run --params simulation.preset=rep4ex,model.encoder=mmr
+# docs/pipelines.md lists every parameter.
+
+# The world of `kedro run`: a preset, and any of its fields to change (rows, latents, ...).
+simulation:
+  preset: infoiv
+  seed: 0
+
+# The user's table, for `kedro run --pipelines analysis`. Columns are names or patterns.
+table:
+  path: null
+  instruments: []
+  features: []
+  outcome: null
+  controls: []
+  clusters: null
+
+# The settings of LatentIV.
+model:
+  latent_dim: auto
+  encoder: auto
+  second_stage: auto
+  effort: standard
+  missing: raise
+  device: auto
+  random_state: 0
+
+# MLflow. Without a uri: MLFLOW_TRACKING_URI if that is set, or else mlflow.db in the project.
+tracking:
+  enabled: true
+  uri: null
+  experiment: latentiv
+  run_name: null
+
+# A line for each stage and a bar for training.
+progress: true

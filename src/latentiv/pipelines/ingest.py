@@ -1,0 +1,26 @@
+"""The user's table, checked and encoded as a sample."""
+
+from dataclasses import replace
+from typing import Any
+
+from kedro.pipeline import Node, Pipeline
+
+from latentiv.inputs import Schema, prepare
+from latentiv.options import Missing, ModelOptions
+from latentiv.pipelines import wiring
+from latentiv.project.table import UserTable, read_roles
+from latentiv.sample import Sample
+
+
+def read_table(table: UserTable, missing: Missing) -> tuple[Sample, Schema, dict[str, Any]]:
+    prepared = prepare(**read_roles(table), options=ModelOptions(missing=missing))
+    schema = prepared.schema
+    if schema.features.layout != "table" and table.feature_file is None:
+        # The images came from a column of paths, where a prediction will look for them again.
+        schema = replace(schema, features=replace(schema.features, path_column=table.features[0]))
+    return prepared.sample, schema, table.describe()
+
+
+def create_pipeline() -> Pipeline:
+    inputs = wiring("params:table", settings=("missing",))
+    return Pipeline([Node(read_table, inputs, ["sample", "schema", "source"], name="read_table")])

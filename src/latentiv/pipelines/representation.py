@@ -1,0 +1,27 @@
+"""The encoder, and the latents that it gives the training rows."""
+
+from typing import Any
+
+from kedro.pipeline import Node, Pipeline
+
+from latentiv import steps
+from latentiv.encoders.base import Encoder, Latents
+from latentiv.inputs import Prepared, Schema, check_settings
+from latentiv.options import ModelOptions
+from latentiv.pipelines import SHARED_SETTINGS, wiring
+from latentiv.sample import Sample
+
+
+def learn_representation(
+    sample: Sample, schema: Schema, progress: bool, **settings: Any
+) -> tuple[Encoder, Latents, dict[str, list[float]]]:
+    options = ModelOptions(**settings)
+    check_settings(Prepared(sample, schema), options)
+    learned = steps.learn_representation(sample, options.encoder, options.context(progress))
+    return learned.encoder, learned.latents, learned.losses
+
+
+def create_pipeline() -> Pipeline:
+    inputs = wiring("sample", "schema", "params:progress", settings=("encoder", *SHARED_SETTINGS))
+    outputs = ["encoder", "latents", "encoder_losses"]
+    return Pipeline([Node(learn_representation, inputs, outputs, name="learn_representation")])

@@ -1,0 +1,86 @@
+"""Run the pipelines from Python, in any folder, with the configuration that the package ships."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_jsonable_python
+
+from latentiv.errors import InputError
+
+if TYPE_CHECKING:
+    from latentiv.datasets import AtomicDataset
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+@dataclass(frozen=True)
+class Run:
+    """The catalog entries that a finished run read and wrote, each at the run's own version."""
+
+    entries: Mapping[str, "AtomicDataset[Any]"]
+
+    @property
+    def version(self) -> str:
+        return max(str(entry.resolve_load_version()) for entry in self.entries.values())
+
+    def load(self, name: str) -> Any:
+        return self.entries[name].load()
+
+
+def conf_source() -> Path:
+    """The `conf` folder: inside an installed package, or at the top of a checkout."""
+    shipped = _PACKAGE / "conf"
+    return shipped if shipped.is_dir() else _PACKAGE.parents[1] / "conf"
+
+
+def run_pipeline(
+    names: str | Sequence[str], folder: str | Path, parameters: Mapping[str, Any] | None = None
+) -> Run:
+    """Run registered pipelines as one, keeping `data/` and the MLflow store under `folder`.
+
+    `parameters` are laid over those of `conf/base`. Nothing else in `conf/` is read.
+    """
+    # Kedro configures logging as it is imported, and this is the only way to have a say in it.
+    os.environ.setdefault("KEDRO_LOGGING_CONFIG", str(_PACKAGE / "project/quiet_logging.yml"))
+    from kedro.framework.project import configure_project
+    from kedro.framework.session import KedroSession
+    from kedro.io import DatasetError
+
+    from latentiv.settings import TRACKING, VERSIONS
+
+    names = [names] if isinstance(names, str) else list(names)
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    configure_project("latentiv", preserve_logging=True)
+    with KedroSession.create(
+        project_path=folder,
+        env="base",
+        runtime_params=_as_text(to_jsonable_python({"progress": False, **(parameters or {})})),
+        conf_source=str(conf_source()),
+    ) as session:
+        try:
+            session.run(pipeline_names=names)
+        except DatasetError as error:
+            raise _underlying(error) from None
+        finally:
+            TRACKING.finish("KILLED")  # does nothing unless an interrupt passed Kedro's hooks by
+    return Run(VERSIONS.pinned)
+
+
+def _underlying(error: BaseException) -> BaseException:
+    """The full disk or damaged file beneath Kedro's wrappings, for the caller to act on."""
+    while error.__cause__ and not isinstance(error, OSError | InputError):
+        error = error.__cause__
+    return error
+
+
+def _as_text(value: Any) -> Any:
+    """Escape `${`, which OmegaConf would otherwise evaluate inside a column or file name."""
+    if isinstance(value, dict):
+        return {key: _as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_text(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

@@ -1,0 +1,100 @@
+"""A user's table: where it is, what each column is for, and reading it into those roles."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+from latentiv.errors import InputError
+
+Columns = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+
+
+class UserTable(BaseModel):
+    """Columns are names or patterns such as `x*`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    path: Path | None = None
+    instruments: Columns = ()
+    features: Columns = ()
+    outcome: str | None = None
+    controls: Columns = ()
+    categorical: Columns = ()
+    clusters: str | None = None
+    weights: str | None = None
+    feature_file: Path | None = None
+    id: str | None = None
+    sheet: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+    def describe(self) -> dict[str, str]:
+        """What was set, for a report that is sent to others: files by name, without folders."""
+        return {
+            "file" if name == "path" else name.replace("_", " "): _shown(value)
+            for name, value in self
+            if value
+        }
+
+
+def _shown(value: Path | Columns | str) -> str:
+    if isinstance(value, Path):
+        return value.name
+    return value if isinstance(value, str) else ", ".join(value)
+
+
+_READ_AHEAD: dict[UserTable, dict[str, Any]] = {}
+
+
+def read_ahead(source: UserTable) -> None:
+    """Find the mistakes in a file before Kedro starts; the pipeline will not read it again."""
+    _READ_AHEAD.clear()
+    _READ_AHEAD[source] = read_roles(source)
+
+
+def read_roles(source: UserTable) -> dict[str, Any]:
+    """The arguments of `LatentIV.fit`, by name."""
+    if source in _READ_AHEAD:
+        return _READ_AHEAD.pop(source)
+    if source.path is None or not source.instruments or source.outcome is None:
+        raise InputError(
+            "Name the table and its columns: table.path, table.instruments, table.features and "
+            "table.outcome in conf/local/parameters.yml."
+        )
+    from latentiv import files
+
+    options = files.ReadOptions(source.sheet, source.decimal, source.encoding)
+    table = files.read_table(source.path, options)
+    categorical = files.select_columns(table, source.categorical, "categories")
+
+    def covariates(wanted: Columns, role: str) -> Any:
+        chosen = table[files.select_columns(table, wanted, role)]
+        return files.as_numbers_or_labels(chosen, categorical) if wanted else None
+
+    def single(wanted: str | None, role: str, numeric: bool = True) -> Any:
+        if wanted is None:
+            return None
+        first, *others = files.select_columns(table, [wanted], role)
+        if others:
+            raise InputError(
+                f"The {role} must be one column, but {wanted!r} matches {first!r} and "
+                f"{others[0]!r}."
+            )
+        return files.as_numbers(table[[first]])[first] if numeric else table[first]
+
+    return {
+        "y": single(source.outcome, "outcome"),
+        "instruments": covariates(source.instruments, "instruments"),
+        "controls": covariates(source.controls, "controls"),
+        "clusters": single(source.clusters, "clusters", numeric=False),
+        "sample_weight": single(source.weights, "weights"),
+        "X": files.read_features(
+            table,
+            source.features,
+            folder=source.path.parent,
+            feature_file=source.feature_file,
+            id_column=source.id,
+            options=options,
+        ),
+    }
