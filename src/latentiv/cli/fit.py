@@ -1,0 +1,75 @@
+"""`latentiv fit`: the analysis pipeline on one file, with its results in one folder."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from latentiv.cli.options import EXISTING, columns, file_options
+
+
+def _dimension(_context: Any, _option: Any, value: str | None) -> int | str | None:
+    if value is None or value == "auto":
+        return value
+    if not value.isdecimal() or int(value) < 1:
+        raise click.BadParameter(f"{value!r} is neither 'auto' nor a whole number from 1.")
+    return int(value)
+
+
+@click.command()
+@click.argument("path", metavar="FILE", type=EXISTING)
+@columns("--instruments", "What was randomised or set from outside: a,b.", required=True)
+@columns("--features", "What was measured: names, a quoted pattern such as 'x*', or image paths.")
+@click.option("--outcome", required=True, metavar="COLUMN", help="What the treatment affects.")
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder for model, report.html and summary.json.",
+)
+@columns("--controls", "Covariates to hold fixed.")
+@columns("--categorical", "Instruments or controls whose numbers are codes for categories.")
+@click.option("--clusters", metavar="COLUMN", help="Groups of dependent rows, or time blocks.")
+@click.option("--weights", metavar="COLUMN", help="A weight for each row.")
+@click.option("--latent-dim", metavar="N", callback=_dimension, help="[default: auto]")
+@click.option("--encoder", metavar="NAME", help="auto (default), linear, identity, infonce, ...")
+@click.option("--second-stage", metavar="NAME", help="auto (default), linear, 2sls, ...")
+@click.option(
+    "--effort", type=click.Choice(["quick", "standard", "thorough"]), help="[default: standard]"
+)
+@click.option(
+    "--missing",
+    type=click.Choice(["raise", "drop", "mask"]),
+    help="Refuse gaps (default), drop their rows, or keep rows whose gaps are in the features.",
+)
+@click.option("--device", metavar="NAME", help="auto (default), cpu, cuda or mps.")
+@click.option("--seed", "random_state", type=click.IntRange(0), metavar="N", help="[default: 0]")
+@file_options
+@click.option("--no-mlflow", is_flag=True, help="Do not log the run to MLflow.")
+@click.option("--quiet", is_flag=True, help="Print only warnings and errors.")
+def fit(out: Path, no_mlflow: bool, quiet: bool, **given: Any) -> None:
+    """Fit a model to the table in FILE and write a report.
+
+    FILE is CSV or TSV (also compressed), Parquet, Excel, Stata or SPSS. Fitting again into the
+    same folder replaces the results, and keeps the earlier ones as versions under data/.
+    """
+    if not given["features"] and not given["feature_file"]:
+        raise click.UsageError("Missing option '--features' (or '--feature-file').")
+
+    from latentiv.cli import results
+    from latentiv.project.parameters import validate
+    from latentiv.project.runs import run_pipeline
+    from latentiv.project.table import UserTable, read_ahead
+
+    table = {name: given.pop(name) for name in UserTable.model_fields}
+    model = {name: value for name, value in given.items() if value is not None}
+    tracking = {"enabled": not no_mlflow}
+    parameters = {"table": table, "model": model, "tracking": tracking, "progress": not quiet}
+    checked = validate(parameters)
+    results.check_folder(out)
+    read_ahead(checked.table)
+    results.claim_folder(out)
+    run = run_pipeline("analysis", out, parameters)
+    results.publish(run, out)
+    if not quiet:
+        click.echo(results.closing_summary(run, out))

@@ -1,0 +1,58 @@
+"""`latentiv predict`: a saved model's answers for each row of a file."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from latentiv.cli.options import EXISTING, columns, file_options
+
+
+@click.command()
+@click.argument("model", type=EXISTING)
+@click.argument("path", metavar="FILE", type=EXISTING)
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(dir_okay=False, resolve_path=True, path_type=Path),
+    help="A .csv, .tsv, .parquet or .xlsx file for the columns estimate, lower and upper.",
+)
+@click.option("--do", is_flag=True, help="Predict the outcome of setting each row's instruments.")
+@click.option(
+    "--given",
+    type=click.Choice(["controls", "features"]),
+    multiple=True,
+    help="With --do: hold these at each row's values instead of averaging over them.",
+)
+@click.option(
+    "--distance", is_flag=True, help="With --do: add each action's distance from the data."
+)
+@click.option(
+    "--level",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    default=0.95,
+    show_default=True,
+    help="Of the intervals.",
+)
+@columns("--keep", "Columns of FILE to copy beside the predictions, such as an id.")
+@click.option("--scheduler", metavar="ADDRESS", help="Spread a Parquet file over a Dask cluster.")
+@file_options
+def predict(model: Path, path: Path, out: Path, scheduler: str | None, **given: Any) -> None:
+    """Predict, with intervals, from each row's features or with --do from its instruments.
+
+    MODEL is the `model` folder of `latentiv fit` or of `LatentIV.save`. Parquet is streamed, so it
+    may be larger than memory.
+    """
+    if not given["do"] and (given["given"] or given["distance"]):
+        raise click.UsageError("--given and --distance describe actions, and need --do.")
+    sources = (path, given["feature_file"])
+    if any(source and out.is_relative_to(source) for source in sources):
+        raise click.UsageError(f"--out would write over the input: {out}. Name another file.")
+
+    from latentiv import LatentIV, files
+    from latentiv.cli.batches import Question, answers
+
+    reading = files.ReadOptions(*map(given.pop, ("sheet", "decimal", "encoding")))
+    question = Question(LatentIV.load(model), reading, **given)
+    rows = files.write_table(answers(question, path, scheduler), out)
+    click.echo(f"Wrote {rows:,} predictions to {out}", err=True)
