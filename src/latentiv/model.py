@@ -73,6 +73,28 @@ class CausalModel:
             value = design @ self.outcome.coef
             return (expit(value) if self.outcome.logistic else value), design, np.zeros(len(z))
 
+        return self._estimate(len(a), self._averaged(a, c) if x is None else given_features)
+
+    def latent_effect(self, z0: Array, z1: Array) -> Estimate:
+        """f(z1) - f(z0)."""
+        return self._contrast(
+            len(z0), *(lambda rows, z=z: self._structural(z[None, rows]) for z in (z0, z1))
+        )
+
+    def action_effect(self, a0: Array, a1: Array) -> Estimate:
+        """E[Y | do(A=a1)] - E[Y | do(A=a0)]."""
+        return self._contrast(len(a0), self._averaged(a0, None), self._averaged(a1, None))
+
+    def _contrast(self, count: int, *ends: Callable[[slice], Linearised]) -> Estimate:
+        def contrast(rows: slice) -> Linearised:
+            before, after = (end(rows) for end in ends)
+            return after[0] - before[0], after[1] - before[1], after[2] + before[2]
+
+        return self._estimate(count, contrast, limits=(-1.0, 1.0))
+
+    def _averaged(self, a: Array, c: Array | None) -> Callable[[slice], Linearised]:
+        controls = self._controls(c, len(a))
+
         def averaged(rows: slice) -> Linearised:
             people = self.population
             shifts = people.v if c is not None else people.v + self.first_stage.mean(
@@ -85,7 +107,7 @@ class CausalModel:
             design[:, design.shape[1] - 1 - controls.shape[1] : -1] = controls[rows]
             return design @ self.outcome.coef, design, np.zeros(len(design))
 
-        return self._estimate(len(a), averaged if x is None else given_features)
+        return averaged
 
     def linear_coefficients(self) -> Estimate | None:
         """The effect of one unit of each latent, if the second stage is linear."""
