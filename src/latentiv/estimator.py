@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import secrets
-import sys
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -18,6 +17,7 @@ from latentiv.best_action import BestAction, find_best_action
 from latentiv.encoders.base import EncoderMethod
 from latentiv.errors import InputError
 from latentiv.fitted import Fitted
+from latentiv.inference.diagnostics import Diagnostics, diagnose
 from latentiv.inference.estimate import Estimate
 from latentiv.inputs import Schema, check_settings, prepare
 from latentiv.keywords import refuse_unknown, suggesting
@@ -27,9 +27,6 @@ from latentiv.sample import Effort
 from latentiv.stages.outcome import SecondStageMethod
 from latentiv.storage import Location, load_record, save_record
 from latentiv.summary import Summary, summarize
-
-if TYPE_CHECKING:
-    from latentiv.inference.diagnostics import Diagnostics
 
 
 class LatentIV(TransformerMixin, BaseEstimator):
@@ -102,7 +99,7 @@ class LatentIV(TransformerMixin, BaseEstimator):
         prepared = prepare(X, y, instruments, controls, clusters, sample_weight, options)
         check_settings(prepared, options)
         sample = prepared.sample
-        context = options.context(progress=sys.stderr is not None and sys.stderr.isatty())
+        context = options.context(progress=True)
 
         learned = steps.learn_representation(sample, options.encoder, context)
         latents, method = learned.latents, options.second_stage
@@ -110,7 +107,7 @@ class LatentIV(TransformerMixin, BaseEstimator):
         v = steps.control_variables(first_stage, latents, sample)
         outcome = steps.fit_second_stage(latents, v, sample, first_stage, method, context)
         model = steps.assemble(learned.encoder, latents, v, sample, first_stage, outcome, context)
-        checks = None
+        checks = diagnose(sample, latents, model, method, context)
         return self._adopt(Fitted(options.plain(), prepared.schema, model, checks))
 
     def fit_transform(self, X: Any, y: Any = None, **fit_inputs: Any) -> Any:
@@ -269,7 +266,7 @@ class LatentIV(TransformerMixin, BaseEstimator):
         self.schema_, self.model_, self.checks_ = fitted.schema, fitted.model, fitted.checks
         self.latent_dim_ = fitted.model.latent_dim
         self.n_features_in_ = int(np.prod(fitted.schema.features.shape))
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if fitted.schema.features.columns:
             self.feature_names_in_ = np.array(fitted.schema.features.columns, dtype=object)
         return self

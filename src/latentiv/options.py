@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Mapping
-from dataclasses import asdict, is_dataclass
+from dataclasses import is_dataclass
 from inspect import signature
 from numbers import Integral
 from pkgutil import resolve_name
@@ -58,7 +59,8 @@ class ModelOptions(BaseModel):
 
     def context(self, progress: bool = False) -> Context:
         latent_dim = None if self.latent_dim == "auto" else self.latent_dim
-        return Context(latent_dim, self.effort, self.device, self.random_state, progress)
+        bars = progress and sys.stderr is not None and sys.stderr.isatty()  # never into a log file
+        return Context(latent_dim, self.effort, self.device, self.random_state, bars)
 
     def plain(self) -> dict[str, Any]:
         """The settings as JSON values. A user's own method is known by its class's name alone."""
@@ -132,7 +134,7 @@ def _describe(choice: Any, setting: str) -> Any:
         return path
     if isinstance(choice, BaseModel):
         return {"name": names[-1], **choice.model_dump(mode="json")}
-    return {"name": names[-1], **(asdict(choice) if is_dataclass(choice) else {})}
+    return {"name": names[-1], **(vars(choice) if is_dataclass(choice) else {})}
 
 
 def _sentences(error: ValidationError) -> str:

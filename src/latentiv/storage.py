@@ -14,7 +14,7 @@ import secrets
 import shutil
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -144,12 +144,15 @@ def _earlier_arrays(folder: Path) -> str | None:
     """The arrays file of the record that a save replaces. Refuses what latentiv didn't write."""
     if not (folder / MANIFEST).exists():
         return None
-    with suppress(json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+    try:
         return str(_manifest(folder)["arrays"])
-    raise InputError(
-        f"{folder / MANIFEST} is damaged or was not written by latentiv, so it is not replaced. "
-        "Remove it, or choose another folder."
-    )
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder / MANIFEST} is damaged or was not written by latentiv, so it is not "
+            "replaced. Remove it, or choose another folder."
+        ) from error
 
 
 def _checksum(tree: Any, arrays: Mapping[str, np.ndarray]) -> int:

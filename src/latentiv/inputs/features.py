@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from os import PathLike
-from pathlib import PurePath
 from typing import Any, Literal
 
 import numpy as np
@@ -15,7 +13,6 @@ from latentiv.inputs import frames, limits
 from latentiv.records import record
 
 Layout = Literal["table", "grey", "channels_first", "channels_last"]
-IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 
 
 @record("feature_schema")
@@ -77,13 +74,14 @@ def read_features(data: Any) -> tuple[np.ndarray, FeatureSchema]:
             limits.FEATURES.check(data.shape[-1], "X")
             data = data.astype(_float_type(data.dtype), copy=False)
         array = np.atleast_1d(frames.as_array(data, "X"))
-        if array.dtype.kind in "biuf" or array.ndim > 2:
+        if array.dtype.kind in "biufc" or array.ndim > 2:
             return _from_array(array)
     frame = frames.as_frame(array if table is None else table, "X", "x")
-    if _names_images(frame):
-        return _from_image_files(frame.iloc[:, 0])
+    if images := _from_image_files(frame):
+        return images
     _check_table(frame.shape)
-    columns = tuple(frame.columns) if frames.given_names(table) or np.ndim(table) == 2 else None
+    named = isinstance(table, pd.DataFrame) or bool(frames.given_names(table))
+    columns = tuple(frame.columns) if named else None
     return _table_values(frame), FeatureSchema((frame.shape[1],), "table", columns, None)
 
 
@@ -142,19 +140,17 @@ def _table_values(frame: pd.DataFrame) -> np.ndarray:
     return x
 
 
-def _names_images(frame: pd.DataFrame) -> bool:
+def _from_image_files(frame: pd.DataFrame) -> tuple[np.ndarray, FeatureSchema] | None:
+    """The images, if X is one column that names their files. A row without a path is a gap."""
     if frame.shape[1] != 1 or frame.dtypes.iloc[0].kind != "O":
-        return False
-    first = next(iter(frame.iloc[:, 0].dropna()), None)
-    return isinstance(first, str | PathLike) and PurePath(first).suffix.lower() in IMAGE_SUFFIXES
+        return None
+    from latentiv.files.images import holds_image_paths, read_images  # loads the file readers
 
-
-def _from_image_files(paths: pd.Series) -> tuple[np.ndarray, FeatureSchema]:
-    from latentiv.files import read_images  # the file readers are loaded only when needed
-
-    present = paths.notna().to_numpy()
-    x, found = _from_array(read_images(list(paths[present])))
-    if not present.all():
+    paths = frame.iloc[:, 0]
+    if not holds_image_paths(paths.dropna()):
+        return None
+    x, found = _from_array(read_images(paths.dropna()))
+    if paths.hasnans:
         images, x = x, np.full((len(paths), *found.shape), np.nan, dtype=x.dtype)
-        x[present] = images
+        x[paths.notna().to_numpy()] = images
     return x, FeatureSchema(found.shape, found.layout, None, str(paths.name))

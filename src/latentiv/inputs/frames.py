@@ -73,7 +73,7 @@ def as_array(data: Any, role: str) -> np.ndarray:
         limits.SPARSE_CELLS.check(int(np.prod(data.shape, dtype=object)), role)
         return np.asarray(data.toarray())
     if isinstance(data, np.ma.MaskedArray):
-        return np.asarray(data.astype(float).filled(np.nan))
+        return np.where(np.ma.getmaskarray(data), np.nan, data.data)
     try:
         array = np.asarray(data)
     except ValueError as error:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,8 @@ class OutcomeSchema:
     spread: float
 
 
-class NewRows(NamedTuple):
+@dataclass(frozen=True)
+class NewRows:
     """Encoded inputs of equal length by role, and the labels that results should carry."""
 
     arrays: dict[str, np.ndarray]

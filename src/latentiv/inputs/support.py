@@ -33,7 +33,7 @@ class ActionSupport:
         whitening = whitener(gram(a, a, weights))
         blocks = chunks(len(a), 16 * (a.shape[1] + OBLIQUE_DIRECTIONS))
         radii = np.concatenate([np.linalg.norm(a[rows] @ whitening, axis=1) for rows in blocks])
-        count = min(OBLIQUE_DIRECTIONS, np.count_nonzero(radii))
+        count = min(OBLIQUE_DIRECTIONS, int(np.count_nonzero(radii)))
         outermost = np.argpartition(radii, -count)[-count:]
         directions = whitening @ (a[outermost] @ whitening / radii[outermost, None]).T
         reaches = (_reach(a[rows], directions) for rows in blocks)
