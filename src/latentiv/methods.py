@@ -10,10 +10,19 @@ ENCODERS = {
     "auto": "latentiv.encoders.linear:Linear",
     "linear": "latentiv.encoders.linear:Linear",
     "identity": "latentiv.encoders.identity:Identity",
+    "infonce": "latentiv.encoders.contrastive:InfoNCE",
+    "auxiliary": "latentiv.encoders.contrastive:Auxiliary",
+    "mmr": "latentiv.encoders.mmr:MMR",
+    "autoencoder": "latentiv.encoders.autoencoder:Autoencoder",
+    "vae": "latentiv.encoders.autoencoder:VAE",
 }
 SECOND_STAGES = {
     "auto": "latentiv.stages.linear:LinearStage",
     "linear": "latentiv.stages.linear:LinearStage",
+    "additive_mlp": "latentiv.stages.neural:AdditiveMLP",
+    "2sls": "latentiv.stages.two_stage:Nonlinear2SLS",
+    "plugin_2sls": "latentiv.stages.two_stage:PlugIn2SLS",
+    "naive": "latentiv.stages.neural:Naive",
 }
 
 

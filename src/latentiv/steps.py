@@ -51,6 +51,8 @@ def fit_second_stage(
 ) -> OutcomeModel:
     outcome = second_stage_method(method).fit(latents.z, v, sample, first_stage, context)
     _require_finite(outcome.coef, "second stage")
+    if outcome.covariance is not None:
+        return outcome
     return replace(outcome, covariance=joint_covariance(outcome, latents.z, v, sample))
 
 

@@ -1,0 +1,40 @@
+"""Rep4Ex's baselines, which see no instruments and so identify nothing."""
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from latentiv.encoders.base import Representation
+from latentiv.encoders.neural import NeuralEncoder
+from latentiv.networks import Dense
+from latentiv.sample import Context, Sample
+
+
+class Autoencoder(NeuralEncoder):
+    """A plain autoencoder with the settings of Rep4Ex F.2."""
+
+    epochs: PositiveInt = 1000
+    batch_size: int = Field(256, ge=2)
+    learning_rate: PositiveFloat = 5e-3
+
+    def fit(self, sample: Sample, context: Context) -> Representation:
+        from latentiv.training.reconstruction import Reconstruction
+
+        task = self._task(sample, context)
+        c = task.trainer.tensor(task.c)
+        objective = Reconstruction(task.trainer, task.latent_dim, task.x, c)
+        curves = task.trainer.train(objective, task.weights)
+        return task.finish(objective.encoder.export(), curves)
+
+
+class VAE(Autoencoder):
+    """A variational autoencoder with a standard normal prior; the latent is the posterior mean."""
+
+    def fit(self, sample: Sample, context: Context) -> Representation:
+        from latentiv.training.reconstruction import Variational
+
+        task = self._task(sample, context)
+        objective = Variational(task.trainer, task.latent_dim, task.x, task.trainer.tensor(task.c))
+        curves = task.trainer.train(objective, task.weights)
+        both, means = objective.encoder.export(), slice(task.latent_dim)
+        weights = [*both.weights[:-1], both.weights[-1][:, means]]
+        biases = [*both.biases[:-1], both.biases[-1][means]]
+        return task.finish(Dense(weights, biases, both.activation), curves)

@@ -1,0 +1,58 @@
+"""InfoIV's encoders, which learn to tell a row's own instruments from other rows'."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pydantic import NonNegativeFloat, PositiveInt
+
+from latentiv.encoders.base import Representation
+from latentiv.encoders.neural import NeuralEncoder, Task
+from latentiv.linalg import residualise
+from latentiv.sample import Context, Sample
+
+if TYPE_CHECKING:
+    from latentiv.training.contrastive import BilinearHead, LogisticHead
+
+
+class _ContrastiveEncoder(NeuralEncoder):
+    reconstruction: NonNegativeFloat = 0.0
+
+    def fit(self, sample: Sample, context: Context) -> Representation:
+        from latentiv.training.contrastive import Contrastive
+
+        task = self._task(sample, context)
+        trainer = task.trainer
+        # Only what the controls leave of the instruments may reward the encoder.
+        a, c = trainer.tensor(residualise(task.a, task.c, task.weights)), trainer.tensor(task.c)
+        objective = Contrastive(
+            trainer, self._head(task), task.latent_dim, self.reconstruction, task.x, a, c
+        )
+        curves = trainer.train(objective, task.weights)
+        return task.finish(objective.encoder.export(), curves)
+
+    def _head(self, task: Task) -> BilinearHead | LogisticHead:
+        raise NotImplementedError
+
+
+class InfoNCE(_ContrastiveEncoder):
+    """InfoIV A.3.2: the score z' W a, against the other instruments of the batch.
+
+    `reconstruction` weighs a decoder's squared error; at zero there is no decoder.
+    """
+
+    def _head(self, task: Task) -> BilinearHead:
+        from latentiv.training.contrastive import BilinearHead
+
+        return BilinearHead(task.trainer, task.latent_dim, task.a.shape[1])
+
+
+class Auxiliary(_ContrastiveEncoder):
+    """InfoIV A.3.1: the logistic head Σᵢ ψᵢ(φᵢ(x), a), each ψᵢ with the layers `head_hidden`."""
+
+    head_hidden: tuple[PositiveInt, ...] = (16, 16)
+
+    def _head(self, task: Task) -> LogisticHead:
+        from latentiv.training.contrastive import LogisticHead
+
+        return LogisticHead(task.trainer, task.latent_dim, task.a.shape[1], self.head_hidden)

@@ -1,0 +1,1 @@
+"""Training of the papers' networks. Every module here but `settings` imports torch."""

@@ -1,0 +1,36 @@
+"""The settings that all of the papers' networks share."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+
+from latentiv.errors import InputError
+from latentiv.keywords import refuse_unknown
+
+
+class Training(BaseModel):
+    """A perceptron trained with Adam. The defaults are InfoIV's (appendix B.2).
+
+    That paper states no batch size or learning rate; these are common choices.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    hidden: tuple[PositiveInt, ...] = Field((32, 32, 32), min_length=1)
+    epochs: PositiveInt = 50
+    batch_size: int = Field(64, ge=2)
+    learning_rate: PositiveFloat = 1e-3
+
+    def __init__(self, **settings: Any) -> None:
+        name = type(self).__name__
+        refuse_unknown(settings, type(self).model_fields, name)
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            problems = (f"{problem['loc'][0]}: {problem['msg']}." for problem in error.errors())
+            raise InputError(f"Bad setting of {name}. {' '.join(problems)}") from None
+
+    def multiply_adds(self, inputs: int) -> int:
+        """Roughly the arithmetic of one training step, forward and backward."""
+        widths = (inputs, *self.hidden)
+        return 3 * self.batch_size * sum(map(int.__mul__, widths, self.hidden))
