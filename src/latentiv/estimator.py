@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
 from latentiv import answers, steps
@@ -247,12 +247,14 @@ class LatentIV(TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = self.missing == "mask"
         return tags
 
-    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
+    def _repr_html_(self) -> str:
         """In a notebook, a fitted model shows its summary."""
-        bundle: dict[str, str] = super()._repr_mimebundle_(**kwargs)
-        if hasattr(self, "model_") and "text/html" in bundle:
-            bundle["text/html"] = self.summary()._repr_html_()
-        return bundle
+        return (
+            self.summary()._repr_html_() if hasattr(self, "model_") else estimator_html_repr(self)
+        )
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
     @property
     def _parts(self) -> Fitted:

@@ -112,6 +112,11 @@ def test_a_column_in_two_roles_is_refused(linear, study, role):
         study.fit(linear(), **{role: study.X["ph"]})
 
 
+def test_an_outcome_computed_from_a_feature_may_keep_its_name(linear, study, fitted):
+    model = study.but(y=0 * study.X["ph"] + study.y.to_numpy()).fit(linear())
+    assert_allclose(model.predict(study.X), fitted.predict(study.X))
+
+
 def test_a_batch_may_be_both_control_and_cluster(linear, study):
     batch = pd.Series(np.arange(400) % 20, study.y.index, name="batch", dtype="category")
     assert study.fit(linear(), controls=batch, clusters=batch).schema_.clusters == 20

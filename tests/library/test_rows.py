@@ -75,6 +75,16 @@ def test_mask_keeps_rows_whose_gaps_are_in_the_features(make, draw):
     pd.testing.assert_frame_equal(X, before)
 
 
+def test_mask_does_not_fill_in_an_unknown_treatment(study):
+    model = LatentIV(encoder="identity", second_stage="linear", missing="mask")
+    X = with_gaps(study.X[["ph", "salt"]], slice(100))
+    with pytest.raises(InputError, match='missing="drop"'):
+        study.but(X=X).fit(model)
+    with pytest.warns(InputWarning, match="Dropped 100 of 400"):
+        masked = study.but(X=X["ph"]).fit(model).coef_
+    assert_allclose(masked, study.but(X=X["ph"]).take(slice(100, None)).fit(model).coef_)
+
+
 def test_mask_refuses_a_feature_without_values(study):
     with pytest.raises(InputError, match="no values at all in 'void'"):
         study.but(X=study.X.assign(void=np.nan)).fit(LatentIV(missing="mask"))

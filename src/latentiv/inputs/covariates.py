@@ -182,7 +182,10 @@ def _describe(column: pd.Series, role: str, weights: np.ndarray) -> Covariate:
 
 
 def is_category(column: pd.Series) -> bool:
-    return pd.api.types.infer_dtype(column) in ("categorical", "string", "mixed", "mixed-integer")
+    kind = pd.api.types.infer_dtype(column)
+    if kind in ("mixed", "mixed-integer", "unknown-array"):
+        return all(map(pd.api.types.is_hashable, column))
+    return kind in ("categorical", "string")
 
 
 def category_codes(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:

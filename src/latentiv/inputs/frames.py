@@ -128,13 +128,7 @@ def select(frame: pd.DataFrame, names: Sequence[str], role: str) -> pd.DataFrame
 
 def as_numbers(column: pd.Series, role: str) -> np.ndarray:
     """A column as float64 with NaN for its gaps. Text is refused with its row."""
-    kind = column.dtype.kind
-    if kind not in "biufO":
-        what = "complex numbers" if kind == "c" else "dates or durations"
-        raise InputError(
-            f"Column {column.name!r} of {role} holds {what}; convert it to real numbers."
-        )
-    if kind == "O":
+    if column.dtype.kind in "OUS":
         cells = column.astype(object)
         column = pd.to_numeric(cells, errors="coerce")
         text = cells[column.isna().to_numpy() & cells.notna().to_numpy()]
@@ -142,8 +136,13 @@ def as_numbers(column: pd.Series, role: str) -> np.ndarray:
             raise InputError(
                 f"Column {column.name!r} of {role} must hold numbers, but row "
                 f"{text.index.tolist()[0]!r} holds {text.iloc[0]!r} "
-                f"({len(text):,} such cells in all)."
+                f"(such cells: {len(text):,})."
             )
+    if column.dtype.kind in "cmM":
+        what = "complex numbers" if column.dtype.kind == "c" else "dates or durations"
+        raise InputError(
+            f"Column {column.name!r} of {role} holds {what}; convert it to real numbers."
+        )
     return np.asarray(column.to_numpy(dtype=np.float64, na_value=np.nan))
 
 

@@ -42,9 +42,12 @@ def table_gaps(frame: pd.DataFrame) -> Gaps:
     rows = np.zeros(len(frame), dtype=bool)
     counts = {}
     for name, column in frame.items():
-        gaps = column.isna().to_numpy()
-        if column.dtype.kind == "f" or column.dtype == object:
-            gaps = gaps | column.isin([np.inf, -np.inf]).to_numpy()
+        if column.dtype.kind == "f":
+            gaps = ~np.isfinite(column.to_numpy(dtype=float, na_value=np.nan))
+        elif column.dtype == object:
+            gaps = (column.isna() | column.isin([np.inf, -np.inf])).to_numpy()
+        else:
+            gaps = column.isna().to_numpy()
         if gaps.any():
             rows |= gaps
             counts[str(name)] = int(gaps.sum())
@@ -85,6 +88,12 @@ def refuse_gaps(gaps: Mapping[str, Gaps], advice: str) -> None:
             "There are missing values (NaN, infinity or pd.NA): "
             f"{', '.join(found[: frames.NAMES_SHOWN])}{rest}. {advice}"
         )
+
+
+def without_values(x: np.ndarray) -> np.ndarray:
+    """Which rows are NaN throughout."""
+    within_row = tuple(range(1, x.ndim))
+    return np.concatenate([np.isnan(x[block]).all(axis=within_row) for block in _blocks(x)])
 
 
 def infinity_as_nan(x: np.ndarray) -> np.ndarray:

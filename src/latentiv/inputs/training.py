@@ -56,9 +56,9 @@ def prepare(
     given = {"X": X, "y": y, "instruments": instruments, "controls": controls}
     given |= {"clusters": clusters, "sample_weight": sample_weight}
     given = {role: _labelled(data, role) for role, data in given.items() if data is not None}
-    _refuse_shared_columns(given)
     x, features = read_features(given["X"])
     tables = _aligned_tables(given, len(x))
+    _refuse_shared_columns(given, tables)
 
     keep, dropped_rows, x = _usable_rows(x, features, tables, missing)
     notes = []
@@ -115,6 +115,15 @@ def check_settings(prepared: Prepared, options: ModelOptions) -> None:
             f"latent_dim is {options.latent_dim}, but X has only {width} feature(s) to hold it."
         )
     keeps_features = options.encoder == "identity" or isinstance(options.encoder, Identity)
+    if (
+        keeps_features
+        and prepared.schema.masks_gaps
+        and rows.feature_gaps(sample.x, features).counts
+    ):
+        raise InputError(
+            'With encoder="identity" a gap in X is a treatment that is unknown, and filling it in '
+            'would bias its effect. Use missing="drop".'
+        )
     # With more features than any instruments could move, the encoder refuses without this search.
     if keeps_features and features.names and width <= min(len(sample), limits.ENCODED_COLUMNS.most):
         redundant = [features.names[position] for position in redundant_columns(sample)]
@@ -131,16 +140,25 @@ def _labelled(data: Any, role: str) -> Any:
     return data if table is None else table
 
 
-def _refuse_shared_columns(given: Mapping[str, Any]) -> None:
-    roles: dict[str, str] = {}
+def _refuse_shared_columns(given: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> None:
+    """The values must agree too, since arithmetic on a Series keeps its name."""
+
+    def cells(role: str, name: str) -> pd.Index:
+        table = frames.as_frame(given["X"], "X", "x") if role == "X" else tables[role]
+        return pd.Index(table[name] if table.shape[1] > 1 else table.iloc[:, 0], dtype=object)
+
+    roles: dict[str, list[str]] = {}
     for role, data in given.items():
-        for name in frames.given_names(data):
-            first = roles.setdefault(name, role)
-            if first != role and {first, role} not in COMPATIBLE_ROLES:
-                raise InputError(
-                    f"Column {name!r} is in both {first} and {role}; a column can have one role. "
-                    "Take it out of one of them, or rename it if these are different columns."
-                )
+        for name in dict.fromkeys(frames.given_names(data)):
+            for other in roles.setdefault(name, []):
+                if {other, role} in COMPATIBLE_ROLES:
+                    continue
+                if cells(other, name).equals(cells(role, name)):
+                    raise InputError(
+                        f"Column {name!r} is in both {other} and {role}, and a column can have "
+                        "one role only. Take it out of one of them."
+                    )
+            roles[name].append(role)
 
 
 def _aligned_tables(given: Mapping[str, Any], count: int) -> dict[str, pd.DataFrame]:
@@ -183,11 +201,13 @@ def _usable_rows(
         present = weights != 0
     gaps = {"X": rows.feature_gaps(x, features)}
     gaps |= {role: rows.table_gaps(table) for role, table in tables.items()}
-    if missing == "mask" and (masked := gaps.pop("X").counts):
+    if missing == "mask" and gaps["X"].counts:
         x = rows.infinity_as_nan(x)
-        empty = [name for name, count in masked.items() if features.names and count == len(x)]
-        if empty:
-            raise InputError(f"X has no values at all in {frames.quoted(empty)}. Leave it out.")
+        blank = [name for name, count in gaps["X"].counts.items() if count == len(x)]
+        if blank and x.ndim == 2:
+            raise InputError(f"X has no values at all in {frames.quoted(blank)}. Leave it out.")
+        # A row without any feature hides what the instruments did, and would inflate the effect.
+        gaps["X"] = rows.Gaps(rows.without_values(x), {})
     lost = present & np.logical_or.reduce([found.rows for found in gaps.values()])
     if missing == "raise" and lost.any():
         rows.refuse_gaps(
