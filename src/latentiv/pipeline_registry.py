@@ -11,6 +11,7 @@ from latentiv.pipelines import (
     representation,
     second_stage,
     simulate,
+    study_cell,
 )
 
 
@@ -32,4 +33,6 @@ def register_pipelines() -> dict[str, Pipeline]:
     return named | {
         "__default__": named["simulate"] + fit + scored,
         "analysis": named["ingest"] + fit + named["reporting"],
+        "study_cell": study_cell.create_pipeline(),
+        "study_cell_latents": study_cell.create_latents_pipeline(),
     }

@@ -36,7 +36,8 @@ def test_a_linear_effect_comes_out_as_the_closed_form_says(stage):
     a, v, control = np.random.default_rng(1).normal(size=(3, 4000, 1))
     z = np.sqrt(3) * a + v
     model = fit(stage, z, (z + v + 0.5 * control)[:, 0], a, epochs=25, controls=control)
-    assert np.polyfit(a[:, 0], model.predict(a), 1)[0] == pytest.approx(expected, abs=0.15)
+    points = z - v if stage == "plugin_2sls" else z  # the plug-in sees only fitted values
+    assert np.polyfit(points[:, 0], model.predict(points), 1)[0] == pytest.approx(expected, abs=0.1)
     low, high = (model.predict_do([[0.0]], controls=[[value]])[0] for value in (-1.0, 1.0))
     assert (high - low) / 2 == pytest.approx(0.5, abs=0.08)
 

@@ -11,6 +11,7 @@ import click
 from latentiv.cli.fit import fit
 from latentiv.cli.predict import predict
 from latentiv.errors import DivergenceError, InputError, NotIdentifiedError
+from latentiv.studies.command import study
 
 _INTERRUPTED = 130  # the shell's status for Ctrl-C
 
@@ -38,6 +39,7 @@ def cli() -> None:
 
 cli.add_command(fit)
 cli.add_command(predict)
+cli.add_command(study)
 
 
 def main() -> None:

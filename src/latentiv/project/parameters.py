@@ -10,6 +10,7 @@ from latentiv.errors import InputError, nearest
 from latentiv.options import ModelOptions
 from latentiv.project.table import UserTable
 from latentiv.simulation import Design
+from latentiv.studies.method import Method
 
 
 class RefusedRun(InputError, ClickException):
@@ -38,6 +39,7 @@ class Parameters(BaseModel):
     simulation: Simulation = Simulation()
     table: UserTable = UserTable()
     model: ModelOptions = ModelOptions()
+    method: Method = Method()  # of a study's cell
     tracking: Tracking = Tracking()
     progress: bool = False
 

@@ -1,0 +1,112 @@
+"""One cell of a study: a method on a simulated world. Only here may an oracle see the truth."""
+
+from dataclasses import replace
+from typing import Any
+
+from kedro.pipeline import Node, Pipeline
+
+from latentiv import steps
+from latentiv.encoders.base import Encoder, Latents
+from latentiv.estimator import LatentIV
+from latentiv.inputs import Schema, prepare
+from latentiv.model import CausalModel
+from latentiv.options import ModelOptions
+from latentiv.pipelines import first_stage, second_stage, wiring
+from latentiv.project.parameters import Simulation
+from latentiv.sample import Sample
+from latentiv.simulation import Truth, predict_test_rows, simulate
+from latentiv.stages.outcome import OutcomeModel
+from latentiv.studies.measures import measure_effects, measure_latents
+from latentiv.studies.method import Method
+
+SETTINGS = ("params:simulation", "params:method")
+
+
+def simulate_cell(simulation: Simulation, method: Method) -> tuple[Sample, Schema, Truth]:
+    observed, truth = simulate(simulation, simulation.seed)
+    x = {"observed": observed.x, "true_latents": truth.z, "instruments": observed.a}
+    if method.features != "observed":
+        test, *shifted = (
+            replace(rows, x=rows.z if method.features == "true_latents" else rows.a)
+            for rows in (truth.test, *truth.shifted)
+        )
+        truth = replace(truth, test=test, shifted=tuple(shifted))
+    prepared = prepare(x[method.features], observed.y, observed.a)
+    return prepared.sample, prepared.schema, truth
+
+
+def learn_cell_latents(
+    sample: Sample, truth: Truth, simulation: Simulation, method: Method
+) -> tuple[Encoder, Latents, dict[str, list[float]]]:
+    encoder = method.build("encoder")
+    context = ModelOptions(**_shared_settings(simulation, method)).context()
+    if method.oracle_start:
+        learned = encoder.fit(sample, context, oracle=truth.z)
+    else:
+        learned = steps.learn_representation(sample, encoder, context)
+    return learned.encoder, learned.latents, learned.losses
+
+
+def score_cell_latents(
+    encoder: Encoder, losses: dict[str, list[float]], truth: Truth
+) -> dict[str, Any]:
+    no_controls = truth.test.a[:, :0]
+    return measure_latents(encoder.encode(truth.test.x, no_controls), truth, losses)
+
+
+def fit_cell_second_stage(
+    simulation: Simulation, method: Method, **entries: Any
+) -> tuple[OutcomeModel, CausalModel, dict[str, list[float]]]:
+    return second_stage.fit_second_stage(
+        **entries, **_shared_settings(simulation, method), second_stage=method.build("second_stage")
+    )
+
+
+def score_cell_effects(schema: Schema, model: CausalModel, truth: Truth) -> dict[str, Any]:
+    estimator = LatentIV.from_parts(ModelOptions(), schema, model)
+    return measure_effects(predict_test_rows(estimator, truth), truth)
+
+
+def _shared_settings(simulation: Simulation, method: Method) -> dict[str, Any]:
+    """As in the papers, every method is told the latent dimension."""
+    latent_dim = simulation.instruments if method.features == "instruments" else simulation.latents
+    return {"latent_dim": latent_dim, "effort": method.effort, "random_state": simulation.seed}
+
+
+def create_latents_pipeline() -> Pipeline:
+    return Pipeline(
+        [
+            Node(simulate_cell, [*SETTINGS], ["sample", "schema", "truth"], name="simulate_cell"),
+            Node(
+                learn_cell_latents,
+                ["sample", "truth", *SETTINGS],
+                ["encoder", "latents", "encoder_losses"],
+                name="learn_cell_latents",
+            ),
+            Node(
+                score_cell_latents,
+                ["encoder", "encoder_losses", "truth"],
+                "latent_measures",
+                name="score_cell_latents",
+            ),
+        ]
+    )
+
+
+def create_pipeline() -> Pipeline:
+    stages = ("encoder", "latents", "control_variables", "sample", "first_stage")
+    effects = [
+        Node(
+            fit_cell_second_stage,
+            wiring(*stages, "params:progress", *SETTINGS),
+            ["second_stage", "causal_model", "second_stage_losses"],
+            name="fit_cell_second_stage",
+        ),
+        Node(
+            score_cell_effects,
+            ["schema", "causal_model", "truth"],
+            "effect_measures",
+            name="score_cell_effects",
+        ),
+    ]
+    return create_latents_pipeline() + first_stage.create_pipeline() + Pipeline(effects)

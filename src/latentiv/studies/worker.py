@@ -1,0 +1,63 @@
+"""What a Dask worker does with a cell."""
+
+import threading
+import time
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from latentiv.project.runs import run_pipeline
+
+Result = dict[str, Any]
+
+# Kedro's project settings and hooks belong to the process, so its threads take turns.
+_ONE_RUN = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error as text, which reaches the driver even if only the worker knows its class."""
+
+    message: str
+    traceback: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        return cls(f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
+
+
+def run_cell(parameters: dict[str, Any], folder: str) -> Result | Failure:
+    """Run the cell's pipeline in `folder`, and return its measures, losses and whereabouts.
+
+    The result travels back over Dask, so the workers need no storage in common with the driver.
+    """
+    import torch
+
+    # Sums split over threads round differently, and results must not depend on the worker.
+    with _ONE_RUN, threadpool_limits(1):
+        torch.set_num_threads(1)
+        try:
+            return _run(parameters, folder)
+        except Exception as error:
+            return Failure.of(error)
+
+
+def _run(parameters: dict[str, Any], folder: str) -> Result:
+    start, has_effects = time.process_time(), parameters["method"]["second_stage"] is not None
+    pipeline = "study_cell" if has_effects else "study_cell_latents"
+    run = run_pipeline(pipeline, folder, parameters | {"tracking": {"enabled": False}})
+    measures, losses = run.load("latent_measures"), run.load("encoder_losses")
+    if has_effects:
+        measures = {
+            kind: measures[kind] | more for kind, more in run.load("effect_measures").items()
+        }
+        losses |= run.load("second_stage_losses")
+    return measures | {
+        "losses": losses,
+        "cpu_seconds": time.process_time() - start,
+        "data": str(Path(folder, "data").resolve()),
+        "version": run.version,
+    }
