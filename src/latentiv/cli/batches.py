@@ -59,9 +59,11 @@ class Question:
 
     def _feature_columns(self) -> tuple[str, ...]:
         features = self.model.schema_.features
-        if not features.names and not features.path_column:
+        if features.path_column:
+            return (features.path_column,)
+        if not features.names:
             raise InputError("The model was fitted on an array of images: pass --feature-file.")
-        return features.names or (features.path_column,)
+        return features.names
 
     def _answer(self, batch: pd.DataFrame, folder: Path) -> pd.DataFrame:
         x = self._features(batch, folder) if self._uses_features else None
@@ -78,23 +80,20 @@ class Question:
         return pd.concat([kept, answer.set_axis(batch.index)], axis="columns")
 
     def _features(self, batch: pd.DataFrame, folder: Path) -> Any:
-        names = self.model.schema_.features.names
-        if names and not self.feature_file:
-            return files.as_numbers(files.take_columns(batch, names))
-        found = files.read_features(
-            batch,
-            (self.model.schema_.features.columns or ())
-            if self.feature_file
-            else self._feature_columns(),
-            folder=folder,
-            feature_file=self.feature_file,
-            id_column=self.id,
-            options=self.reading,
-        )
-        return found.set_axis(names, axis="columns") if self._is_named(found) else found
-
-    def _is_named(self, found: Any) -> bool:
-        return isinstance(found, pd.DataFrame) and bool(self.model.schema_.features.columns)
+        features = self.model.schema_.features
+        if self.feature_file:
+            found: Any = files.read_features(
+                batch,
+                features.columns or (),
+                feature_file=self.feature_file,
+                id_column=self.id,
+                options=self.reading,
+            )
+            is_named = features.columns and isinstance(found, pd.DataFrame)
+            return files.take_columns(found, features.names) if is_named else found
+        if features.path_column:
+            return files.read_features(batch, [features.path_column], folder=folder)
+        return files.as_numbers(files.take_columns(batch, features.names))
 
     def _covariates(self, batch: pd.DataFrame, role: str) -> pd.DataFrame:
         columns = getattr(self.model.schema_, role).columns

@@ -87,7 +87,7 @@ class AtomicDataset(AbstractVersionedDataset[T, T], Generic[T]):
 
     def _copy(self, **overwrite_params: Any) -> "AtomicDataset[T]":
         # Kedro copies a dataset to load another version, which the saved object is not.
-        version = overwrite_params.get("_version", self._version)
+        version: Any = overwrite_params.get("_version", self._version)
         return type(self)(str(self._filepath), version, self.metadata)
 
     def _describe(self) -> dict[str, Any]:

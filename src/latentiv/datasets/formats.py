@@ -116,4 +116,7 @@ def _outline(node: Any, arrays: dict[str, np.ndarray]) -> Any:
         return f"{array.shape}: {', '.join(f'{value:.4g}' for value in array.flat[:4])} ..."
     if "tuple" in node:
         return _outline(node["tuple"], arrays)
-    return {k: _outline(part, arrays) for k, part in node.get("fields", node.get("dict")).items()}
+    return {
+        k: _outline(part, arrays)
+        for k, part in node["fields" if "record" in node else "dict"].items()
+    }

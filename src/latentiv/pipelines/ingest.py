@@ -13,11 +13,11 @@ from latentiv.sample import Sample
 
 
 def read_table(table: UserTable, missing: Missing) -> tuple[Sample, Schema, dict[str, Any]]:
-    prepared = prepare(**read_roles(table), options=ModelOptions(missing=missing))
+    inputs, image_column = read_roles(table)
+    prepared = prepare(**inputs, options=ModelOptions(missing=missing))
     schema = prepared.schema
-    if schema.features.layout != "table" and table.feature_file is None:
-        # The images came from a column of paths, where a prediction will look for them again.
-        schema = replace(schema, features=replace(schema.features, path_column=table.features[0]))
+    if image_column:  # where a prediction will look for its images
+        schema = replace(schema, features=replace(schema.features, path_column=image_column))
     return prepared.sample, schema, table.describe()
 
 

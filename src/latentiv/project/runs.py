@@ -55,12 +55,13 @@ def run_pipeline(
     names = [names] if isinstance(names, str) else list(names)
     Path(folder).mkdir(parents=True, exist_ok=True)
     configure_project("latentiv", preserve_logging=True)
-    with KedroSession.create(
+    session = KedroSession.create(
         project_path=folder,
         env="base",
         runtime_params=_as_text(to_jsonable_python({"progress": False, **(parameters or {})})),
         conf_source=str(conf_source()),
-    ) as session:
+    )
+    with session:
         try:
             session.run(pipeline_names=names)
         except DatasetError as error:

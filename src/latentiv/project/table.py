@@ -1,7 +1,7 @@
 """A user's table: where it is, what each column is for, and reading it into those roles."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
@@ -44,7 +44,14 @@ def _shown(value: Path | Columns | str) -> str:
     return value if isinstance(value, str) else ", ".join(value)
 
 
-_READ_AHEAD: dict[UserTable, dict[str, Any]] = {}
+class Roles(NamedTuple):
+    """The arguments of `LatentIV.fit` by name, and the column that named images, if one did."""
+
+    inputs: dict[str, Any]
+    image_column: str | None
+
+
+_READ_AHEAD: dict[UserTable, Roles] = {}
 
 
 def read_ahead(source: UserTable) -> None:
@@ -53,8 +60,7 @@ def read_ahead(source: UserTable) -> None:
     _READ_AHEAD[source] = read_roles(source)
 
 
-def read_roles(source: UserTable) -> dict[str, Any]:
-    """The arguments of `LatentIV.fit`, by name."""
+def read_roles(source: UserTable) -> Roles:
     if source in _READ_AHEAD:
         return _READ_AHEAD.pop(source)
     if source.path is None or not source.instruments or source.outcome is None:
@@ -83,7 +89,7 @@ def read_roles(source: UserTable) -> dict[str, Any]:
             )
         return files.as_numbers(table[[first]])[first] if numeric else table[first]
 
-    return {
+    inputs = {
         "y": single(source.outcome, "outcome"),
         "instruments": covariates(source.instruments, "instruments"),
         "controls": covariates(source.controls, "controls"),
@@ -98,3 +104,6 @@ def read_roles(source: UserTable) -> dict[str, Any]:
             options=options,
         ),
     }
+    from_paths = inputs["X"].ndim > 2 and source.feature_file is None
+    names = files.select_columns(table, source.features, "features") if from_paths else [None]
+    return Roles(inputs, names[0])

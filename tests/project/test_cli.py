@@ -1,0 +1,199 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from latentiv import LatentIV
+
+RESULT = ["estimate", "lower", "upper"]
+LINEAR = {"encoder": "linear", "second_stage": "linear", "latent_dim": 2}
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory, invoke, fit_arguments):
+    out = tmp_path_factory.mktemp("fit") / "out"
+    result = invoke(*fit_arguments(out, "--no-mlflow"))
+    assert result.exit_code == 0, result.output
+    return out, result
+
+
+@pytest.fixture
+def fit(tmp_path, invoke, fit_arguments):
+    """Fits a table with the given roles, and returns the saved model."""
+
+    def run(table, *roles):
+        table.to_csv(tmp_path / "table.csv", index=False)
+        given = fit_arguments(tmp_path / "out", file=tmp_path / "table.csv", roles=roles)
+        result = invoke(*given, "--no-mlflow", "--quiet")
+        assert (result.exit_code, result.stdout) == (0, ""), result.output
+        return LatentIV.load(tmp_path / "out/model")
+
+    return run
+
+
+@pytest.fixture
+def predict(tmp_path, invoke):
+    def run(model, file, *options):
+        result = invoke("predict", model, file, "--out", tmp_path / "answers.csv", *options)
+        assert result.exit_code == 0, result.output
+        return pd.read_csv(tmp_path / "answers.csv")
+
+    return run
+
+
+def test_fit_leaves_the_librarys_model_a_report_and_a_summary(fitted, make_trial):
+    (out, result), table = fitted, make_trial()
+    library = LatentIV(**LINEAR).fit(table.filter(like="x"), table["y"], table[["a", "b", "c"]])
+    pd.testing.assert_frame_equal(
+        LatentIV.load(out / "model").estimate_do(table), library.estimate_do(table)
+    )
+    summary = json.loads((out / "summary.json").read_text())
+    assert (summary["rows"], summary["latent_dim"]) == (400, 2)
+    slope = summary["effects"]["action"]["a: per unit"]
+    assert 3.5 < slope["lower"] < slope["upper"] < 4.5  # a moves z0 by 2, whose effect is 2
+    assert "trial.csv" in (out / "report.html").read_text()
+    assert "Learn representation" in result.stderr
+    assert summary["headline"] in result.stdout and "report.html" in result.stdout
+
+
+def test_fitting_again_replaces_the_results_and_keeps_the_earlier(tmp_path, invoke, fit_arguments):
+    (tmp_path / "notes.txt").write_text("mine")
+    for dimension in (1, 2):
+        invoke(*fit_arguments(tmp_path, "--latent-dim", dimension, "--no-mlflow"))
+    kept = sorted(tmp_path.glob("data/05_model/model/*/model"))
+    assert [LatentIV.load(folder).latent_dim_ for folder in kept] == [1, 2]
+    assert LatentIV.load(tmp_path / "model").latent_dim_ == 2
+    assert json.loads((tmp_path / "summary.json").read_text())["version"] == kept[1].parent.name
+    assert len([*(tmp_path / "model").iterdir()]) == 2
+    assert not any(path.is_symlink() for path in tmp_path.rglob("*"))
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_predictions_are_the_librarys(tmp_path, fitted, predict, make_trial, suffix):
+    folder, table = fitted[0] / "model", make_trial(50, seed=1).iloc[:, ::-1]
+    model, path = LatentIV.load(folder), tmp_path / f"new{suffix}"
+    table.to_csv(path, index=False) if suffix == ".csv" else table.to_parquet(
+        path, row_group_size=7
+    )
+    for options, expected in [
+        ([], model.estimate(table)),
+        (["--do"], model.estimate_do(table)[RESULT]),
+        (["--do", "--distance", "--level", "0.5"], model.estimate_do(table, level=0.5)),
+        (["--do", "--given", "features"], model.estimate_do(table, table)[RESULT]),
+        (["--keep", "c"], table[["c"]].join(model.estimate(table))),
+    ]:
+        pd.testing.assert_frame_equal(predict(folder, path, *options), expected, check_dtype=False)
+
+
+def test_controls_clusters_weights_and_categories(tmp_path, fit, predict, make_trial):
+    rows = np.arange(400)
+    table = make_trial().assign(age=rows % 37, school=rows // 10, w=1 + rows % 3)
+    table.loc[5, "x1"] = np.nan
+    with pytest.warns(UserWarning, match="Dropped 1 of 400"):
+        model = fit(
+            table,
+            *("--instruments", "a,b", "--instruments", "c", "--categorical", "c"),
+            *("--features", "x*", "--outcome", "y", "--controls", "age"),
+            *("--clusters", "school", "--weights", "w", "--missing", "drop"),
+        )
+    used = table.drop(index=5).astype({"c": str})
+    library = LatentIV(**LINEAR).fit(
+        *(used.filter(like="x"), used["y"], used[["a", "b", "c"]]),
+        *(used[["age"]], used["school"], used["w"]),
+    )
+    pd.testing.assert_frame_equal(model.summary().actions, library.summary().actions)
+    answers = predict(tmp_path / "out/model", tmp_path / "table.csv", "--do", "--given", "controls")
+    expected = library.estimate_do(table.astype({"c": str}), controls=table)
+    pd.testing.assert_frame_equal(answers, expected[RESULT])
+
+
+@pytest.mark.parametrize("layout", ["array", "samples as rows", "samples as columns"])
+def test_features_from_a_second_file(tmp_path, fitted, fit, predict, make_trial, layout):
+    table = make_trial().assign(id=[f"s{row}" for row in range(400)])
+    features = table.set_index("id").filter(like="x")
+    path = tmp_path / ("features.npy" if layout == "array" else "features.csv")
+    if layout == "array":
+        np.save(path, features.to_numpy())
+    else:
+        (features[::-1] if layout == "samples as rows" else features[::-1].T).to_csv(path)
+    second = ("--feature-file", path, "--id", "id")
+    fit(table.drop(columns=features.columns), "--instruments", "a,b,c", "--outcome", "y", *second)
+    answers = predict(tmp_path / "out/model", tmp_path / "table.csv", *second)
+    pd.testing.assert_frame_equal(answers, LatentIV.load(fitted[0] / "model").estimate(table))
+
+
+def test_images_from_a_column_of_paths(tmp_path, fit, predict, make_trial):
+    table = make_trial(120)
+    pixels = np.clip(128 + 8 * np.tile(table.filter(like="x"), 4), 0, 255).astype(np.uint8)
+    table["picture"] = [f"{row}.png" for row in table.index]
+    for name, image in zip(table["picture"], pixels.reshape(-1, 4, 4), strict=True):
+        Image.fromarray(image).save(tmp_path / name)
+    model = fit(table, "--instruments", "a,b,c", "--features", "pict*", "--outcome", "y")
+    assert model.schema_.features.shape == (1, 4, 4)
+    answers = predict(tmp_path / "out/model", tmp_path / "table.csv")
+    from_pixels = model.predict(pd.Series([str(tmp_path / name) for name in table["picture"]]))
+    np.testing.assert_allclose(answers["estimate"], from_pixels)
+    assert np.corrcoef(answers["estimate"], table["y"])[0, 1] > 0.8
+
+
+def test_column_names_stay_text(fit, make_trial):
+    names = {"a": "${globals:x}", "b": "dose, daily", "c": "???", "y": "\\${y}"}
+    model = fit(
+        make_trial().rename(columns=names),
+        *("--instruments", '${globals:x},"dose, daily",???', "--features", "x*"),
+        *("--outcome", names["y"]),
+    )
+    assert [*model.schema_.instruments.names, model.schema_.outcome.name] == [*names.values()]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--outcome", "yy"], "Did you mean 'y'"),
+        (["--outcome", "x*"], "must be one column"),
+        (["--features", "y"], "'y' is in both"),
+        (["--encoder", "lineer"], "Did you mean 'linear'"),
+        (["--latent-dim", "0"], "whole number"),
+        (["--latent-dim", "4"], "4 latents need at least 4"),
+        (["--laten-dim", "2"], "--latent-dim"),
+    ],
+)
+def test_a_mistake_in_fit_gets_one_message(tmp_path, invoke, fit_arguments, options, message):
+    result = invoke(*fit_arguments(tmp_path, "--no-mlflow", "--quiet", *options))
+    assert result.exit_code != 0 and message in result.stderr
+    assert not (tmp_path / "model").exists()
+
+
+def test_a_mistake_in_predict_leaves_files_alone(tmp_path, fitted, invoke, make_trial):
+    model, rows, out = fitted[0] / "model", tmp_path / "rows.csv", tmp_path / "out.csv"
+    make_trial(20).drop(columns="x2").to_csv(rows, index=False)
+    before = rows.read_text()
+    out.write_text("earlier")
+    for arguments, message in [
+        ([model, rows, "--out", out], "'x2'"),
+        ([model, rows, "--do", "--out", rows], "write over the input"),
+        ([model.parent, rows, "--out", out], f"Did you mean {model}"),
+        ([model, rows, "--do", "--given", "controls", "--out", out], "without controls"),
+    ]:
+        result = invoke("predict", *arguments)
+        assert result.exit_code != 0 and message in result.stderr
+    assert (rows.read_text(), out.read_text()) == (before, "earlier")
+
+
+@pytest.mark.parametrize(
+    ("options", "status"),
+    [(None, 0), (["--effort", "hard"], 2), (["--encoder", "x"], 1), (["--outcome", "yy"], 1)],
+)
+def test_help_and_refusals_import_nothing_heavy(tmp_path, script, fit_arguments, options, status):
+    arguments = ["--help"] if options is None else fit_arguments(tmp_path / "out", *options)
+    command = [sys.executable, "-X", "importtime", script("latentiv"), *arguments]
+    done = subprocess.run(command, capture_output=True, text=True)
+    imported = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
+    assert done.returncode == status and "Traceback" not in done.stderr
+    assert "click" in imported and not imported & {"torch", "kedro", "mlflow"}
+    assert not (tmp_path / "out").exists()

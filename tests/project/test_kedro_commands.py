@@ -1,0 +1,113 @@
+"""`kedro` itself, in a copy of the checkout."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from latentiv import LatentIV
+
+SMALL = """
+simulation: {preset: linear, rows: 400, test_rows: 200}
+model: {encoder: linear, second_stage: linear, latent_dim: 2}
+"""
+UNTRACKED = "tracking.enabled=false"
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, copy_checkout):
+    folder = copy_checkout(tmp_path_factory.mktemp("project"))
+    (folder / "conf/local/parameters.yml").write_text(SMALL)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def kedro(project, script):
+    def run(*arguments, status=0):
+        done = subprocess.run(
+            [script("kedro"), *arguments], cwd=project, capture_output=True, text=True
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    run("run")
+    return run
+
+
+def versions(project, entry):
+    return sorted(project.glob(f"data/*/{entry}/[!.]*/{entry}"))
+
+
+def test_a_run_is_tracked_and_leaves_git_clean(project, kedro, mlflow_runs):
+    run = mlflow_runs(project)[1][0]
+    assert run.info.status == "FINISHED" and run.data.metrics["latent_r2"] > 0.99
+    assert run.data.params["model.effort"] == "standard"  # conf/local overrides values, not blocks
+    assert "Against the simulated truth" in versions(project, "report.html")[0].read_text()
+    status = subprocess.run(["git", "status", "--short"], cwd=project, capture_output=True)
+    assert status.stdout == b""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        (["--only-missing-outputs", "--params", "simulation.seed=1"], "simulation.seed was 0"),
+        (["--pipelines", "analysis", "--from-nodes", "fit_first_stage"], "was 'simulate'"),
+        (["--params", "model.latentdim=3"], "Did you mean 'model.latent_dim'"),
+    ],
+)
+def test_a_refusal_is_one_message(kedro, arguments, reason):
+    done = kedro("run", *arguments, status=1)
+    assert reason in done.stderr and "Traceback" not in done.stdout + done.stderr
+
+
+@pytest.mark.slow
+def test_only_missing_outputs_completes_a_run(project, kedro):
+    for report in versions(project, "report.html"):
+        report.unlink()
+    encoders = versions(project, "encoder")
+    kedro("run", "--only-missing-outputs", "--params", UNTRACKED)
+    assert versions(project, "encoder") == encoders and len(versions(project, "report.html")) == 1
+
+
+@pytest.mark.slow
+def test_kedro_viz_shows_layers_and_previews(project, kedro):
+    kedro("viz", "build", "--include-previews")
+    main = json.loads((project / "build/api/main").read_text())
+    assert main["layers"][:4] == ["data", "representation", "first stage", "second stage"]
+    kinds = {}
+    for node in main["nodes"]:
+        if node["type"] == "data" and node["name"] != "report":
+            details = json.loads((project / "build/api/nodes" / node["id"]).read_text())
+            assert details["preview"], node["name"]
+            kinds[node["name"]] = details["preview_type"]
+    assert (kinds["figures"], kinds["effects"]) == ("ImagePreview", "TablePreview")
+    assert kinds["encoder"] == "JSONPreview"
+
+
+@pytest.mark.slow
+def test_analysis_reads_the_table_named_in_conf(project, kedro, trial_file):
+    table = {"path": str(trial_file), "instruments": ["a", "b"], "features": "x*", "outcome": "y"}
+    (project / "conf/local/parameters_table.yml").write_text(json.dumps({"table": table}))
+    kedro("run", "--pipelines", "analysis", "--params", UNTRACKED)
+    model = LatentIV.load(versions(project, "model")[-1])
+    assert list(model.feature_names_in_) == ["x1", "x2", "x3", "x4"]
+
+
+@pytest.mark.slow
+def test_the_image_world_is_a_setting(project, kedro):
+    world = "simulation.preset=sprites,model.latent_dim=3,model.encoder=auto,model.effort=quick"
+    kedro("run", "--params", f"{world},{UNTRACKED}")
+    assert LatentIV.load(versions(project, "model")[-1]).schema_.features.shape == (1, 32, 32)
+    assert (versions(project, "figures")[-1] / "latent_1.png").exists()
+
+
+@pytest.mark.slow
+def test_ctrl_c_is_recorded_as_killed(project, kedro, start, script, mlflow_runs):
+    endless = "model.encoder.name=infonce,model.encoder.epochs=1000000"
+    process = start(script("kedro"), "run", "--params", endless, cwd=project)
+    assert any("Learn representation" in line for line in process.stdout)
+    os.killpg(process.pid, signal.SIGINT)
+    process.communicate()
+    assert process.returncode != 0 and mlflow_runs(project)[1][-1].info.status == "KILLED"

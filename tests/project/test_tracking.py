@@ -1,0 +1,115 @@
+import json
+import os
+import socket
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+import requests
+
+from latentiv import LatentIV, NotIdentifiedError
+
+TRACKED = {"enabled": True}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("tracked runs")
+
+
+@pytest.fixture(scope="module")
+def analysis(folder, invoke, fit_arguments, make_trial, mlflow_runs):
+    """A logged `latentiv fit` with a category, a control, and names that MLflow would refuse."""
+    table = make_trial().rename(columns={"a": "dose [mg]"})
+    table = table.assign(site=np.resize(["north", "south"], len(table)))
+    table.to_csv(folder / "table.csv", index=False)
+    roles = ["--instruments", "dose [mg],b,c", "--features", "x*", "--outcome", "y"]
+    arguments = fit_arguments(folder, "--controls", "site", file=folder / "table.csv", roles=roles)
+    assert invoke(*arguments).exit_code == 0
+    run = mlflow_runs(folder)[1][-1]
+    return table.head(5), LatentIV.load(folder / "model"), run
+
+
+def test_a_run_logs_its_parameters_curves_metrics_figures_and_versions(
+    folder, simulated, mlflow_runs
+):
+    model = {"encoder": {"name": "infonce", "epochs": 3}}
+    ours = simulated("__default__", folder, tracking=TRACKED, model=model)
+    client, (*_, run) = mlflow_runs(folder)
+    assert run.info.status == "FINISHED"
+    params = run.data.params
+    assert (params["model.encoder"], params["model.encoder.epochs"]) == ("infonce", "3")
+    assert params["simulation.rows"] == "400" and "table.path" not in params
+
+    metrics = ours.load("metrics")
+    assert run.data.metrics["latent_r2"] == metrics["latent_r2"]
+    assert run.data.metrics["naive.do_error"] == metrics["naive"]["do_error"]
+    assert ours.load("encoder_losses")
+    for name, curve in ours.load("encoder_losses").items():
+        history = client.get_metric_history(run.info.run_id, f"loss.{name}")
+        assert [point.value for point in sorted(history, key=lambda p: p.step)] == curve
+
+    versions = {k: v for k, v in run.data.tags.items() if k.startswith("catalog.")}
+    assert versions == {f"catalog.{name}": ours.version for name in ours.entries}
+    figures = client.list_artifacts(run.info.run_id, "evaluation_figures")
+    assert [file.path for file in figures] == ["evaluation_figures/evaluation.png"]
+
+
+def test_intervals_and_checks_reach_mlflow(analysis):
+    _, model, run = analysis
+    row = model.summary().actions.loc["dose [mg]: per unit"]
+    for bound in ("lower", "upper"):
+        assert run.data.metrics[f"effects.action.dose _mg__ per unit.{bound}"] == row[bound]
+    relevance = model.diagnostics_.loc["relevance"]
+    assert run.data.metrics["checks.relevance.statistic"] == relevance["statistic"]
+    assert run.data.tags["checks.relevance.verdict"] == relevance["verdict"]
+
+
+def test_a_run_that_raises_is_failed_with_the_reason(folder, simulated, mlflow_runs):
+    with pytest.raises(NotIdentifiedError):
+        simulated(["simulate", "representation"], folder, tracking=TRACKED, model={"latent_dim": 5})
+    run = mlflow_runs(folder)[1][-1]
+    assert run.info.status == "FAILED" and "5 latents" in run.data.tags["error"]
+
+
+def test_the_logged_model_answers_as_the_library_does(folder, analysis, monkeypatch):
+    import mlflow
+
+    rows, model, run = analysis
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder / 'mlflow.db'}")
+    monkeypatch.setattr("sys.path", [*sys.path])  # loading prepends the model's code
+    loaded = mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/model")
+    assert loaded.metadata.get_output_schema().input_names() == ["estimate", "lower", "upper"]
+    assert not [*(folder / "mlartifacts").rglob("*.pkl")]
+
+    pd.testing.assert_frame_equal(loaded.predict(rows.filter(like="x")), model.estimate(rows))
+    actions = rows[["c", "b", "dose [mg]"]]
+    for given, controls in (actions, None), (actions.join(rows["site"]), rows):
+        expected = model.estimate_do(actions, controls=controls, level=0.8)
+        answer = loaded.predict(given, params={"do": True, "level": 0.8})
+        pd.testing.assert_frame_equal(answer, expected.drop(columns="distance"))
+
+
+@pytest.mark.slow
+def test_the_served_model_answers_as_the_library_does(folder, analysis, start, script, free_port):
+    rows, model, run = analysis
+    path = f"{os.path.dirname(script('mlflow'))}{os.pathsep}{os.environ['PATH']}"
+    start(
+        *(script("mlflow"), "models", "serve", "-m", f"runs:/{run.info.run_id}/model"),
+        *("--env-manager", "local", "--host", "127.0.0.1", "--port", free_port),
+        env=os.environ | {"PATH": path, "MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db"},
+        cwd=folder,
+    )
+    for _ in range(600):
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", free_port)) == 0:
+                break
+        time.sleep(0.25)
+    for do, expected in (False, model.estimate(rows)), (True, model.estimate_do(rows)):
+        given = rows.drop(columns=["site", "y"])
+        body = {"dataframe_split": given.to_dict("split", index=False), "params": {"do": do}}
+        reply = requests.post(f"http://127.0.0.1:{free_port}/invocations", json=body, timeout=120)
+        answer = pd.DataFrame(json.loads(reply.text)["predictions"])
+        pd.testing.assert_frame_equal(answer, expected[["estimate", "lower", "upper"]])
