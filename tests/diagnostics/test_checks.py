@@ -66,6 +66,12 @@ def test_exclusion_agrees_with_hansens_test():
         assert checked(rows).checks["exclusion"].p_value == pytest.approx(hansen, abs=0.03)
 
 
+def test_the_backtest_allows_for_the_noise_of_its_own_fit():
+    p_values = [checked(linear_rows(250, seed)).checks["backtest"].p_value for seed in range(100)]
+    assert np.mean(np.array(p_values) < 0.05) < 0.12
+    assert 0.25 < np.median(p_values) < 0.8
+
+
 def test_a_direct_path_through_a_control_is_no_violation():
     rows = linear_rows()
     c = rows.a[:, :1] + np.random.default_rng(1).normal(size=(len(rows), 1))

@@ -63,7 +63,7 @@ def check(evidence: Evidence, method: str | SecondStageMethod) -> Check:
     draws = v[rng.choice(len(v), (_DRAWS, len(outer)), p=inner.weights / inner.weights.sum())]
     predicted = np.mean([expected_outcome(outcome, centres + d, d, outer.c) for d in draws], axis=0)
     level = np.average(inner.y - expected_outcome(outcome, z, v, inner.c), weights=inner.weights)
-    size, p_value = _systematic(outer.y - predicted - level, outer, rng)
+    size, p_value = _systematic(outer.y - predicted - level, inner, outer, rng)
     spread = max(variance_given_controls(rows.y, rows) for rows in (sample, outer))
     return RULE.judge(size / spread, p_value)
 
@@ -82,9 +82,15 @@ def _inner_rows(sample: Sample) -> Array | None:
     return inside if least_variance > 1e-8 else None
 
 
-def _systematic(error: Array, outer: Sample, rng: np.random.Generator) -> tuple[float, float]:
+def _systematic(
+    error: Array, inner: Sample, outer: Sample, rng: np.random.Generator
+) -> tuple[float, float]:
     """The mean square of E[error | A], and the p-value of its being zero."""
     features = kernel_features(outer.a, affordable_features(outer, 48), rng)
     features = np.hstack([outer.a, features, np.ones((len(outer), 1))])
-    test = moment_test(error[:, None], features, None, outer.weights, outer.folds(GROUPS, rng))
+    # The inner fit is itself noisy. This factor is its share for a straight line in A.
+    leverage = np.trace(np.linalg.pinv(inner.a.T @ inner.a) @ outer.a.T @ outer.a)
+    noise = 1 + leverage / outer.a.shape[1]
+    groups = outer.folds(GROUPS, rng)
+    test = moment_test(error[:, None], features, None, outer.weights, groups, noise)
     return (test.largest, test.p_value) if test else (0.0, 1.0)

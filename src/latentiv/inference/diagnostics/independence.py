@@ -1,5 +1,7 @@
 """Are the control variables independent of A? Their mean is linearity's; this tests their shape."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from latentiv.inference.diagnostics.evidence import Evidence
@@ -19,6 +21,11 @@ RULE = Rule(
     advice="A curved effect may be biased, because the correction for confounding assumes equal "
     'scatter. Compare with second_stage="linear" or "2sls", which do not.',
 )
+_LINEAR_RULE = replace(
+    RULE,
+    advice="The linear second stage's slopes do not need equal scatter, provided that the true "
+    "effect is linear too. Predictions for given features and actions together do.",
+)
 
 
 def check(evidence: Evidence) -> Check:
@@ -29,9 +36,9 @@ def check(evidence: Evidence) -> Check:
     slanted = evidence.context.rng("independence").normal(size=(dim, min(2 * dim - 2, 12)))
     v = v @ np.hstack([axes, slanted / np.linalg.norm(slanted, axis=0)])
     variance = np.maximum(np.average(v**2, 0, sample.weights), 1e-300)
-    # Distance from the centre shows a change of spread, and the side of it a change of skew.
-    distance = np.minimum(np.abs(v) / np.sqrt(variance), 4.0)
-    shapes = np.hstack([distance, np.sign(v[:, :dim])])
+    v /= np.sqrt(variance)
+    # Distance from the centre shows a change of spread, and a saturating odd function one of skew.
+    shapes = np.hstack([np.minimum(np.abs(v), 4.0), np.tanh(2 * v[:, :dim])])
     shapes /= np.maximum(shapes.std(0), 1e-6)
 
     test = moment_test(
@@ -41,4 +48,5 @@ def check(evidence: Evidence) -> Check:
         return not_applicable("Not tested: there are too few rows for so many controls.")
     variance = np.append(variance, variance[:dim])
     size = np.diag(test.explained) * variance / (variance + 2 * ENCODER_ERROR)
-    return RULE.judge(size.max(), test.p_value)
+    rule = RULE if evidence.model.linear_coefficients() is None else _LINEAR_RULE
+    return rule.judge(size.max(), test.p_value)

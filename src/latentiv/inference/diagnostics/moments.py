@@ -43,14 +43,20 @@ def kernel_features(points: Array, count: int, rng: np.random.Generator) -> Arra
 
 
 def moment_test(
-    targets: Array, features: Array, regressors: Array | None, weights: Array, groups: Array
+    targets: Array,
+    features: Array,
+    regressors: Array | None,
+    weights: Array,
+    groups: Array,
+    noise: float = 1.0,
 ) -> MomentTest | None:
     """Test E[f(features) r] = 0, where r is the targets' residual on the regressors.
 
     With S_g the weighted sum of feature x residual over group g, the statistic is the sum of
     <S_g, S_h> over all pairs g != h. The features are residualised too, which accounts for the
     regression being estimated. It includes a constant, unless `regressors` is None. Returns None
-    if the features add nothing to the regressors.
+    if the features add nothing to the regressors. `noise` multiplies the sums' variance under the
+    null, for targets that share an error of their own.
     """
     spread = np.average((features - features.mean(0)) ** 2, 0, weights).mean()
     residuals, freedom = targets, len(weights)
@@ -71,7 +77,7 @@ def moment_test(
     inflation = len(weights) / freedom
 
     flat = sums.reshape(len(sums), -1)
-    p_value = _sign_flip_p_value(flat @ flat.T, inflation)
+    p_value = _sign_flip_p_value(flat @ flat.T, noise * inflation)
     white = (directions[:, kept] / np.sqrt(variances[kept])).T @ sums
     total, each = white.sum(0), white.reshape(-1, targets.shape[1])
     pairs = 1 - sum((weights[rows].sum() / weights.sum()) ** 2 for rows in members)
