@@ -139,7 +139,7 @@ def _draw_action(panel: Axes, curves: pd.DataFrame, column: Covariate, outcome: 
         x, line, naive_line = np.arange(len(curve)), "o", "x"
         panel.vlines(x, lower, upper, color=MODEL, alpha=0.3, linewidth=9, label="interval")
         slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if _crowded(curve["label"]) else {}
-        panel.set_xticks(x, [short(label, 10) for label in curve["label"]], size="small", **slant)
+        panel.set_xticks(x, [short(label, 12) for label in curve["label"]], size="small", **slant)
         panel.set_xlim(-0.5, len(curve) - 0.5)
     panel.plot(x, curve["estimate"], line, color=MODEL, linewidth=2, label="causal estimate")
     if "naive" in curve:
@@ -149,7 +149,7 @@ def _draw_action(panel: Axes, curves: pd.DataFrame, column: Covariate, outcome: 
 
 
 def _crowded(labels: Any) -> bool:
-    return len(labels) * min(10, max(map(len, labels))) > 36
+    return len(labels) * min(12, max(map(len, labels))) > 36
 
 
 def _outcome_range(curves: pd.DataFrame) -> tuple[float, float]:

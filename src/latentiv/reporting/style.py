@@ -49,7 +49,8 @@ def panels(count: int, columns: int = 3) -> tuple[Figure, list[Axes]]:
 
 def short(text: str, length: int = 28) -> str:
     text = "".join(letter if letter.isprintable() else " " for letter in text)
-    return text if len(text) <= length else text[: length - 1] + "…"
+    # Long names often share their start, so the middle is what goes.
+    return text if len(text) <= length else f"{text[: length // 2]}…{text[1 - length // 2 :]}"
 
 
 def png(figure: Figure, dpi: int = 150) -> bytes:
