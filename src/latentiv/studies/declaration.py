@@ -12,12 +12,13 @@ from typing import Any, Literal, Self
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
-from latentiv.errors import InputError, nearest
+from latentiv.errors import InputError
 from latentiv.options import require_choice
 from latentiv.project.parameters import Simulation
 from latentiv.studies.catalogue import find_study
 from latentiv.studies.measures import Measure
 from latentiv.studies.method import Method
+from latentiv.validation import explain
 
 
 class _Section(BaseModel):
@@ -159,15 +160,5 @@ def load_study(name_or_path: str | Path) -> Study:
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {error}") from None
     except ValidationError as error:
-        raise InputError(f"{path}: {' '.join(map(_sentence, error.errors()))}") from None
-
-
-def _sentence(problem: Any) -> str:
-    place = ".".join(map(str, problem["loc"]))
-    if problem["type"] == "extra_forbidden":
-        known = [
-            name for kind in (Study, Method, Chart, Sweep, Quick) for name in kind.model_fields
-        ]
-        return f"Unknown setting {place!r}.{nearest(problem['loc'][-1], known)}"
-    message = problem["ctx"]["error"] if problem["type"] == "value_error" else f"{problem['msg']}."
-    return f"{place}: {message}" if place else str(message)
+        known = [key for kind in (Study, Method, Chart, Sweep, Quick) for key in kind.model_fields]
+        raise InputError(f"{path}: {explain(error, known)}") from None

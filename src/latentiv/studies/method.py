@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 from dataclasses import is_dataclass
+from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal, Self
@@ -70,11 +71,16 @@ class Method(BaseModel):
         settings = {"name": choice} if isinstance(choice, str) else choice
         if ":" in settings["name"]:
             # A method under development changes more often than its settings do.
-            source = Path(inspect.getfile(type(method))).read_bytes()
-            return settings | {"source": hashlib.sha256(source).hexdigest()[:12]}
+            return settings | {"source": _source_hash(type(method))}
         if isinstance(method, BaseModel):
             return settings | method.model_dump(mode="json")
         return settings | (vars(method) if is_dataclass(method) else {})
+
+
+@cache
+def _source_hash(cls: type) -> str:
+    """Cached, since a process keeps running the code that it imported, whatever the file says."""
+    return hashlib.sha256(Path(inspect.getfile(cls)).read_bytes()).hexdigest()[:12]
 
 
 def _users_own(name: str, **settings: Any) -> Any:

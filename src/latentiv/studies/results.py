@@ -23,6 +23,11 @@ class Results:
         with replacing(self._path(cell)) as path:
             path.write_text(json.dumps(result | {"settings": cell.settings}, default=str))
 
+    def forget(self, cells: Iterable[Cell]) -> None:
+        """So that a rerun which is cut short resumes, instead of mixing old results with new."""
+        for cell in cells:
+            self._path(cell).unlink(missing_ok=True)
+
     def finished(self, cells: Iterable[Cell]) -> dict[str, Result]:
         """Results by key. A cell whose file is damaged counts as not finished."""
         found = {}
@@ -39,7 +44,7 @@ class Results:
 
 def tidy(cells: Iterable[Cell], results: Mapping[str, Result]) -> pd.DataFrame:
     """A row for each number. `x` is a series' own axis, or else the swept value."""
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for cell in (cell for cell in cells if cell.key in results):
         result, where = results[cell.key], (cell.panel, cell.swept, cell.label, cell.seed)
         rows += [(*where, name, cell.swept, value) for name, value in result["metrics"].items()]
@@ -64,6 +69,9 @@ def mean_and_interval(table: pd.DataFrame, by: list[str], log: bool = False) -> 
 def summarise(study: Study, table: pd.DataFrame) -> pd.DataFrame:
     """The study's headline measures over the repetitions."""
     chosen, by = table[table["measure"].isin(study.table)], ["measure", "panel", "x", "method"]
+    given = [label for label, method in study.methods.items() if method.features != "observed"]
+    # A method that is handed its latents has recovered none.
+    chosen = chosen[~(chosen["method"].isin(given) & chosen["measure"].eq("latent_r2"))]
     spread = chosen.groupby(by, sort=False, dropna=False)["value"].agg(["median", "min", "max"])
     return mean_and_interval(chosen, by).merge(spread.reset_index(), on=by)
 

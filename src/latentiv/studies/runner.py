@@ -50,12 +50,14 @@ def run_study(
     for label in (*skip, *redo):
         require_choice(label, study.methods, "method")
     cells, results = study.cells(), Results(folder / STUDIES / "results")
-    done = results.finished(cell for cell in cells if cell.label not in redo)
+    results.forget(cell for cell in cells if cell.label in redo)
+    done = results.finished(cells)
     wanted = [cell for cell in cells if cell.key not in done and cell.label not in skip]
     reused = [cell for cell in cells if cell.key in done]
 
     failures: dict[str, Failure] = {}
-    tracker, status, files = StudyTracker(study, folder), "FAILED", []
+    files: list[Path] = []
+    tracker, status = StudyTracker(study, folder), "FAILED"
     try:
         for cell in reused:
             tracker.log_cell(cell, done[cell.key], reused=True)
@@ -131,12 +133,9 @@ def _gather(
 ) -> Iterator[tuple[Cell, Result | Failure | BaseException]]:
     waiting: dict[Future, Cell] = {}
     for position, cell in enumerate(cells):
-        parameters = {
-            "simulation": cell.simulation.model_dump(),
-            "method": cell.method.model_dump(),
-        }
         place = str(folder / STUDIES / "cells" / cell.key)
-        waiting[client.submit(run_cell, parameters, place, pure=False, priority=-position)] = cell
+        future = client.submit(run_cell, cell, cell.key, place, pure=False, priority=-position)
+        waiting[future] = cell
     for future, result in as_completed(list(waiting), with_results=True, raise_errors=False):
         # Dask gives an error as (type, error, traceback).
         yield waiting.pop(future), result[1] if isinstance(result, tuple) else result

@@ -30,13 +30,13 @@ class StudyTracker:
             tags |= {"data": result["data"], "version": result["version"], "reused": str(reused)}
         with self._guard():
             child = self._store.start_run(cell.name, self._run, tags)
-            child.log_params(cell.settings)
-            if isinstance(result, Failure):
-                child.end("FAILED")
-                return
-            child.log_metrics(result["metrics"] | {"cpu_seconds": result["cpu_seconds"]})
-            child.log_curves({f"loss.{name}": curve for name, curve in result["losses"].items()})
-            child.end()
+            try:
+                child.log_params(cell.settings)
+                if not isinstance(result, Failure):
+                    child.log_metrics(result["metrics"] | {"cpu_seconds": result["cpu_seconds"]})
+                    child.log_curves({f"loss.{k}": curve for k, curve in result["losses"].items()})
+            finally:
+                child.end("FAILED" if isinstance(result, Failure) else "FINISHED")
 
     def end(self, status: str, files: list[Path]) -> None:
         if self.failure:

@@ -3,13 +3,15 @@
 import threading
 import time
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from latentiv.errors import InputError
 from latentiv.project.runs import run_pipeline
+from latentiv.studies.declaration import Cell
 
 Result = dict[str, Any]
 
@@ -29,7 +31,7 @@ class Failure:
         return cls(f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
 
 
-def run_cell(parameters: dict[str, Any], folder: str) -> Result | Failure:
+def run_cell(cell: Cell, key: str, folder: str) -> Result | Failure:
     """Run the cell's pipeline in `folder`, and return its measures, losses and whereabouts.
 
     The result travels back over Dask, so the workers need no storage in common with the driver.
@@ -40,15 +42,21 @@ def run_cell(parameters: dict[str, Any], folder: str) -> Result | Failure:
     with _ONE_RUN, threadpool_limits(1):
         torch.set_num_threads(1)
         try:
-            return _run(parameters, folder)
+            if replace(cell).key != key:  # a new Cell works its key out from this worker's code
+                raise InputError(
+                    "The worker runs another version of latentiv or of the method's module than "
+                    "the driver. Install the same one, and restart the worker."
+                )
+            return _run(cell, folder)
         except Exception as error:
             return Failure.of(error)
 
 
-def _run(parameters: dict[str, Any], folder: str) -> Result:
-    start, has_effects = time.process_time(), parameters["method"]["second_stage"] is not None
+def _run(cell: Cell, folder: str) -> Result:
+    start, has_effects = time.process_time(), cell.method.second_stage is not None
     pipeline = "study_cell" if has_effects else "study_cell_latents"
-    run = run_pipeline(pipeline, folder, parameters | {"tracking": {"enabled": False}})
+    settings = {"simulation": cell.simulation, "method": cell.method}
+    run = run_pipeline(pipeline, folder, settings | {"tracking": {"enabled": False}})
     measures, losses = run.load("latent_measures"), run.load("encoder_losses")
     if has_effects:
         measures = {

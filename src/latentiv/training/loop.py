@@ -35,7 +35,7 @@ class Trainer:
         self.device = choose_device(context.device, settings.multiply_adds(inputs))
 
     def tensor(self, values: Array) -> Tensor:
-        return torch.from_numpy(np.require(values, np.float32, "CW")).to(self.device)
+        return torch.from_numpy(np.require(values, np.float32, ["C", "W"])).to(self.device)
 
     def generator(self) -> torch.Generator:
         return torch.Generator(self.device).manual_seed(int(self.rng.integers(2**63)))

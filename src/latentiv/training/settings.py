@@ -1,11 +1,12 @@
 """The settings that all of the papers' networks share."""
 
+from itertools import pairwise
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
 
 from latentiv.errors import InputError
-from latentiv.keywords import refuse_unknown
+from latentiv.validation import explain
 
 
 class Training(BaseModel):
@@ -22,15 +23,11 @@ class Training(BaseModel):
     learning_rate: PositiveFloat = 1e-3
 
     def __init__(self, **settings: Any) -> None:
-        name = type(self).__name__
-        refuse_unknown(settings, type(self).model_fields, name)
         try:
             super().__init__(**settings)
         except ValidationError as error:
-            problems = (f"{problem['loc'][0]}: {problem['msg']}." for problem in error.errors())
-            raise InputError(f"Bad setting of {name}. {' '.join(problems)}") from None
+            raise InputError(explain(error, type(self).model_fields)) from None
 
     def multiply_adds(self, inputs: int) -> int:
         """Roughly the arithmetic of one training step, forward and backward."""
-        widths = (inputs, *self.hidden)
-        return 3 * self.batch_size * sum(map(int.__mul__, widths, self.hidden))
+        return 3 * self.batch_size * sum(a * b for a, b in pairwise((inputs, *self.hidden)))
