@@ -67,9 +67,13 @@ def test_exclusion_agrees_with_hansens_test():
 
 
 def test_the_backtest_allows_for_the_noise_of_its_own_fit():
-    p_values = [checked(linear_rows(250, seed)).checks["backtest"].p_value for seed in range(100)]
-    assert np.mean(np.array(p_values) < 0.05) < 0.12
-    assert 0.25 < np.median(p_values) < 0.8
+    def rejects(seed, collapse):
+        rows = linear_rows(300, seed)
+        y = rows.y - collapse * np.maximum(np.linalg.norm(rows.a, axis=1) - 1.5, 0)
+        return checked(replace(rows, y=y)).checks["backtest"].p_value < 0.05
+
+    assert sum(rejects(seed, collapse=0) for seed in range(60)) <= 3
+    assert sum(rejects(seed, collapse=10) for seed in range(10)) >= 8
 
 
 def test_a_direct_path_through_a_control_is_no_violation():
