@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import is_dataclass
 from inspect import signature
 from numbers import Integral
 from pkgutil import resolve_name
+from textwrap import shorten
 from typing import Any, Literal, get_args
 
 from pydantic import (
@@ -24,6 +25,7 @@ from pydantic import (
 from latentiv import methods
 from latentiv.errors import InputError, nearest
 from latentiv.sample import Context, Effort
+from latentiv.validation import explain
 
 Missing = Literal["raise", "drop", "mask"]
 DEVICES = ("auto", "cpu", "cuda", "mps")
@@ -55,7 +57,7 @@ class ModelOptions(BaseModel):
         try:
             return cls(**settings)
         except ValidationError as error:
-            raise InputError(_sentences(error)) from None
+            raise InputError(explain(error)) from None
 
     def context(self, progress: bool = False) -> Context:
         latent_dim = None if self.latent_dim == "auto" else self.latent_dim
@@ -109,11 +111,10 @@ class ModelOptions(BaseModel):
         return choice
 
 
-def require_choice(value: Any, known: Any, what: str) -> None:
+def require_choice(value: Any, known: Collection[str], what: str) -> None:
     if not isinstance(value, str) or value not in known:
-        raise InputError(
-            f"Unknown {what} {value!r}.{nearest(value, known)} Choose from {', '.join(known)}."
-        )
+        choices = shorten(", ".join(known), 300, placeholder=" and more")
+        raise InputError(f"Unknown {what} {value!r}.{nearest(value, known)} Choose from {choices}.")
 
 
 def _build(settings: dict[str, Any], setting: str) -> Any:
@@ -135,13 +136,3 @@ def _describe(choice: Any, setting: str) -> Any:
     if isinstance(choice, BaseModel):
         return {"name": names[-1], **choice.model_dump(mode="json")}
     return {"name": names[-1], **(vars(choice) if is_dataclass(choice) else {})}
-
-
-def _sentences(error: ValidationError) -> str:
-    """Our own messages as they are, and pydantic's led by the setting's name."""
-    return " ".join(
-        str(problem["ctx"]["error"])
-        if problem["type"] == "value_error"
-        else f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}."
-        for problem in error.errors()
-    )
