@@ -33,11 +33,12 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# `kedro viz run` would first ask PyPI for a newer version; this starts the same server without.
+# A snapshot of the latest run. The live server, `kedro viz run`, asks PyPI for newer versions.
 viz: install
-	@echo "Kedro-Viz will be at http://127.0.0.1:4141"
-	$(BIN)/python -c "from kedro_viz.server import run_server; run_server('127.0.0.1', 4141)"
+	$(BIN)/kedro viz build --include-previews
+	$(BIN)/python -m http.server 4141 --bind 127.0.0.1 --directory build
 
 mlflow: install
+	MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false \
 	$(BIN)/mlflow server --backend-store-uri sqlite:///mlflow.db --host 127.0.0.1 --port 5000 \
 		--workers 1 --no-serve-artifacts --default-artifact-root mlartifacts

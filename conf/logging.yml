@@ -1,4 +1,4 @@
-# Logging of `kedro run`. Set the last two loggers to INFO to see every load, save and node call.
+# Logging of `kedro run`. Set the `kedro` logger to INFO to see every load, save and node call.
 version: 1
 disable_existing_loggers: false
 
@@ -15,8 +15,4 @@ loggers:
   latentiv:
     level: INFO
   kedro:
-    level: INFO
-  kedro.io.data_catalog:
-    level: WARNING
-  kedro.pipeline.node:
     level: WARNING

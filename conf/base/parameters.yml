@@ -26,6 +26,9 @@ model:
   device: auto
   random_state: 0
 
+# What a study's cell fits. `latentiv study` sets it for each cell.
+method: {}
+
 # MLflow. Without a uri: MLFLOW_TRACKING_URI if that is set, or else mlflow.db in the project.
 tracking:
   enabled: true

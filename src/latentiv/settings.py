@@ -2,7 +2,7 @@
 
 import warnings
 
-from latentiv.project.hooks import ParameterHook, ProgressHook
+from latentiv.project.hooks import MistakeHook, ParameterHook, ProgressHook
 from latentiv.project.versions import VersionHook
 from latentiv.tracking.hook import TrackingHook
 
@@ -11,7 +11,7 @@ warnings.filterwarnings("ignore", "register_new_resolver", module="kedro.config"
 
 VERSIONS = VersionHook()
 TRACKING = TrackingHook()
-HOOKS = (ParameterHook(), ProgressHook(), VERSIONS, TRACKING)
+HOOKS = (ParameterHook(), MistakeHook(), ProgressHook(), VERSIONS, TRACKING)
 
 # The first sends usage data. The second writes into whichever Kedro project holds the working
 # folder, which for the command line is someone else's.

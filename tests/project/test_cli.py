@@ -160,6 +160,7 @@ def test_column_names_stay_text(fit, make_trial):
         (["--encoder", "lineer"], "Did you mean 'linear'"),
         (["--latent-dim", "0"], "whole number"),
         (["--latent-dim", "4"], "4 latents need at least 4"),
+        (["--encoder", "identity", "--latent-dim", "auto"], "at least 4 independent"),
         (["--laten-dim", "2"], "--latent-dim"),
     ],
 )
@@ -167,6 +168,13 @@ def test_a_mistake_in_fit_gets_one_message(tmp_path, invoke, fit_arguments, opti
     result = invoke(*fit_arguments(tmp_path, "--no-mlflow", "--quiet", *options))
     assert result.exit_code != 0 and message in result.stderr
     assert not (tmp_path / "model").exists()
+
+
+def test_gaps_are_refused_with_the_option_to_use(tmp_path, invoke, fit_arguments, make_trial):
+    table = make_trial()
+    table.assign(x1=table["x1"].shift(1)).to_csv(tmp_path / "gaps.csv", index=False)
+    result = invoke(*fit_arguments(tmp_path / "out", "--no-mlflow", file=tmp_path / "gaps.csv"))
+    assert result.exit_code == 1 and "--missing drop" in result.stderr
 
 
 def test_a_mistake_in_predict_leaves_files_alone(tmp_path, fitted, invoke, make_trial):

@@ -54,6 +54,7 @@ def test_a_run_is_tracked_and_leaves_git_clean(project, kedro, mlflow_runs):
     [
         (["--only-missing-outputs", "--params", "simulation.seed=1"], "simulation.seed was 0"),
         (["--pipelines", "analysis", "--from-nodes", "fit_first_stage"], "was 'simulate'"),
+        (["--pipelines", "analysis", "--params", UNTRACKED], "Name the table"),
         (["--params", "model.latentdim=3"], "Did you mean 'model.latent_dim'"),
     ],
 )

@@ -10,13 +10,17 @@ import pytest
 import requests
 
 from latentiv import LatentIV, NotIdentifiedError
+from latentiv.cli.results import claim_folder
 
 TRACKED = {"enabled": True}
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("tracked runs")
+    """One store for all the tests, since making it is the slow part."""
+    folder = tmp_path_factory.mktemp("tracked runs")
+    claim_folder(folder)
+    return folder
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +42,7 @@ def test_a_run_logs_its_parameters_curves_metrics_figures_and_versions(
     model = {"encoder": {"name": "infonce", "epochs": 3}}
     ours = simulated("__default__", folder, tracking=TRACKED, model=model)
     client, (*_, run) = mlflow_runs(folder)
-    assert run.info.status == "FINISHED"
+    assert (run.info.status, run.info.run_name) == ("FINISHED", "linear, infonce, linear")
     params = run.data.params
     assert (params["model.encoder"], params["model.encoder.epochs"]) == ("infonce", "3")
     assert params["simulation.rows"] == "400" and "table.path" not in params

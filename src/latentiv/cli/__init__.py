@@ -4,6 +4,8 @@ Each command imports what it needs once its arguments are accepted, to keep help
 """
 
 import logging
+import re
+import warnings
 from typing import Any
 
 import click
@@ -14,6 +16,12 @@ from latentiv.errors import DivergenceError, InputError, NotIdentifiedError
 from latentiv.studies.command import study
 
 _INTERRUPTED = 130  # the shell's status for Ctrl-C
+# The library's advice, such as missing="drop", has another spelling here.
+_KEYWORD = re.compile(r'\b(missing|device|effort|encoder|second_stage)="(\w+)"')
+
+
+def _as_option(keyword: re.Match[str]) -> str:
+    return f"--{keyword[1].replace('_', '-')} {keyword[2]}"
 
 
 class _Commands(click.Group):
@@ -22,8 +30,11 @@ class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)
-        except (InputError, NotIdentifiedError, DivergenceError, OSError) as error:
-            raise click.ClickException(str(error)) from error
+        except (InputError, NotIdentifiedError, DivergenceError) as error:
+            raise click.ClickException(_KEYWORD.sub(_as_option, str(error))) from error
+        except OSError as error:
+            place = f": {error.filename}" if error.filename else ""
+            raise click.ClickException(f"{error.strerror or error}{place}") from error
         except MemoryError as error:
             raise click.ClickException(f"Out of memory. {error}") from error
         except KeyboardInterrupt:
@@ -42,7 +53,11 @@ cli.add_command(predict)
 cli.add_command(study)
 
 
+def _show_warning(message: Warning | str, *_where: Any, **_more: Any) -> None:
+    logging.warning("%s", message)
+
+
 def main() -> None:
-    logging.basicConfig(format="Warning: %(message)s", level=logging.WARNING)
-    logging.getLogger().handlers[0].setLevel(logging.WARNING)
+    logging.basicConfig(format="Warning: %(message)s")
+    warnings.showwarning = _show_warning
     cli()

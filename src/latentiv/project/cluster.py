@@ -19,7 +19,8 @@ def connect(scheduler: str | None, workers: int | None = None) -> Iterator[Clien
             n_workers=workers,
             threads_per_worker=1,
             host="127.0.0.1",
-            dashboard_address=None,
+            dashboard_address="127.0.0.1:0",  # None would still take port 8787
+            scheduler_kwargs={"dashboard": False},
             silence_logs=logging.ERROR,
         )
     else:

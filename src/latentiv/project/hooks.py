@@ -1,4 +1,6 @@
-"""The hooks that check a run's parameters and show its progress."""
+"""The hooks that check a run's parameters and talk to the terminal."""
+
+import logging
 
 import click
 from kedro.framework.context import KedroContext
@@ -6,7 +8,11 @@ from kedro.framework.hooks import hook_impl
 from kedro.io import DataCatalog
 from kedro.pipeline import Node, Pipeline
 
+from latentiv.errors import InputError, NotIdentifiedError
 from latentiv.project.parameters import validate
+from latentiv.project.versions import entries
+
+logger = logging.getLogger(__name__)
 
 
 class ParameterHook:
@@ -17,8 +23,22 @@ class ParameterHook:
         context.config_loader["parameters"] = dict(validate(context.config_loader["parameters"]))
 
 
+class MistakeHook:
+    """Under `kedro run`, a user's mistake ends the run with its message and no traceback."""
+
+    @hook_impl(trylast=True)
+    def on_pipeline_error(self, error: Exception) -> None:
+        command = click.get_current_context(silent=True)
+        if (
+            command
+            and command.command.name == "run"
+            and isinstance(error, InputError | NotIdentifiedError)
+        ):
+            raise click.ClickException(str(error)) from error
+
+
 class ProgressHook:
-    """A line for each node as it starts."""
+    """A line for each node as it starts, and at the end one that says where the report is."""
 
     def __init__(self) -> None:
         self._nodes: list[Node] = []
@@ -32,3 +52,8 @@ class ProgressHook:
         if node in self._nodes:
             step = f"[{self._nodes.index(node) + 1}/{len(self._nodes)}]"
             click.echo(f"{step} {node.name.replace('_', ' ').capitalize()}", err=True)
+
+    @hook_impl
+    def after_pipeline_run(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
+        for report in entries(catalog, pipeline.all_outputs() & {"report"}).values():
+            logger.info("Report: %s", report.path, extra={"markup": False})

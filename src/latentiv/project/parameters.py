@@ -6,11 +6,12 @@ from typing import Any
 from click import ClickException
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from latentiv.errors import InputError, nearest
+from latentiv.errors import InputError
 from latentiv.options import ModelOptions
 from latentiv.project.table import UserTable
 from latentiv.simulation import Design
 from latentiv.studies.method import Method
+from latentiv.validation import explain
 
 
 class RefusedRun(InputError, ClickException):
@@ -48,21 +49,11 @@ def validate(given: Mapping[str, Any]) -> Parameters:
     try:
         return Parameters.model_validate(given)
     except ValidationError as error:
-        raise RefusedRun(" ".join(map(_sentence, error.errors()))) from None
+        raise RefusedRun(explain(error, _names())) from None
 
 
-def _sentence(problem: Mapping[str, Any]) -> str:
-    name = ".".join(map(str, problem["loc"]))
-    if problem["type"] == "extra_forbidden":
-        return f"Unknown parameter {name!r}.{nearest(name, _names(Parameters()))}"
-    if problem["type"] == "value_error":
-        return str(problem["ctx"]["error"])
-    return f"{name}: {problem['msg']}; got {problem['input']!r}."
-
-
-def _names(parameters: Parameters) -> list[str]:
-    blocks = parameters.model_dump()
-    inner = (
-        f"{b}.{name}" for b, names in blocks.items() if isinstance(names, dict) for name in names
-    )
-    return [*blocks, *inner]
+def _names() -> list[str]:
+    defaults = Parameters()
+    blocks = {name: type(block) for name, block in defaults if isinstance(block, BaseModel)}
+    inner = [f"{name}.{field}" for name, block in blocks.items() for field in block.model_fields]
+    return [*Parameters.model_fields, *inner]

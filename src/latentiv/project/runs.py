@@ -46,7 +46,7 @@ def run_pipeline(
     """
     # Kedro configures logging as it is imported, and this is the only way to have a say in it.
     os.environ.setdefault("KEDRO_LOGGING_CONFIG", str(_PACKAGE / "project/quiet_logging.yml"))
-    from kedro.framework.project import configure_project
+    from kedro.framework import project
     from kedro.framework.session import KedroSession
     from kedro.io import DatasetError
 
@@ -54,7 +54,8 @@ def run_pipeline(
 
     names = [names] if isinstance(names, str) else list(names)
     Path(folder).mkdir(parents=True, exist_ok=True)
-    configure_project("latentiv", preserve_logging=True)
+    if project.PACKAGE_NAME != "latentiv":
+        project.configure_project("latentiv", preserve_logging=True)
     session = KedroSession.create(
         project_path=folder,
         env="base",

@@ -5,7 +5,9 @@ import json
 import logging
 import subprocess
 import sys
+import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from kedro.framework.hooks import hook_impl
@@ -15,6 +17,7 @@ from kedro.pipeline import Pipeline
 from latentiv.datasets import AtomicDataset
 from latentiv.datasets.lineage import Lineage
 from latentiv.project.versions import entries
+from latentiv.tracking.flat import flatten
 
 logger = logging.getLogger(__name__)
 
@@ -52,12 +55,13 @@ class TrackingHook:
             stderr=subprocess.DEVNULL,
             start_new_session=True,  # out of reach of the terminal's Ctrl-C
         )
-        pipelines = ",".join(sorted(run_params["pipeline_names"] or ["simulation"]))
+        pipelines = ",".join(sorted(run_params["pipeline_names"] or ["__default__"]))
         self._send(
             folder=run_params["project_path"],
             uri=tracking.uri,
             experiment=tracking.experiment,
-            name=tracking.run_name or f"{pipelines} {run_params['run_id']}",
+            name=tracking.run_name or _name(lineage),
+            started=time.time(),
             params=lineage.settings,
             tags={"pipelines": pipelines}
             | {
@@ -104,3 +108,10 @@ class TrackingHook:
         with suppress(OSError):  # the writer has failed, and `finish` says why
             self._writer.stdin.write(json.dumps(message).encode() + b"\n")
             self._writer.stdin.flush()
+
+
+def _name(lineage: Lineage) -> str:
+    """The data and the methods, such as "infoiv, infonce, 2sls", which tell runs apart."""
+    settings = flatten(lineage.settings)
+    parts = ("simulation.preset", "table.path", "model.encoder", "model.second_stage")
+    return ", ".join(Path(settings[part]).name for part in parts if settings.get(part))

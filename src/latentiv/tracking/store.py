@@ -20,10 +20,11 @@ os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "1")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "15")
 os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
+os.environ.setdefault("MLFLOW_UV_AUTO_DETECT", "false")  # would upload the working folder's files
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
-from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
+from mlflow.utils.mlflow_tags import MLFLOW_EXPERIMENT_KIND, MLFLOW_PARENT_RUN_ID
 from mlflow.utils.validation import MAX_ENTITY_KEY_LENGTH, MAX_PARAM_VAL_LENGTH
 
 _MOST_CURVE_POINTS = 500
@@ -71,10 +72,15 @@ class Store:
     experiment_id: str
 
     def start_run(
-        self, name: str, parent: TrackedRun | None = None, tags: Mapping[str, str] | None = None
+        self,
+        name: str,
+        parent: TrackedRun | None = None,
+        tags: Mapping[str, str] | None = None,
+        started: float | None = None,
     ) -> TrackedRun:
         all_tags = dict(tags or {}) | ({MLFLOW_PARENT_RUN_ID: parent.run_id} if parent else {})
-        run = self.client.create_run(self.experiment_id, tags=all_tags, run_name=name)
+        milliseconds = int(1000 * (started or time.time()))
+        run = self.client.create_run(self.experiment_id, milliseconds, all_tags, name)
         return TrackedRun(self.client, run.info.run_id)
 
 
@@ -91,7 +97,8 @@ def open_store(folder: str | Path, uri: str | None = None, experiment: str = "la
         # A server chooses where artifacts go; a database would put them in the working folder.
         is_database = client.tracking_uri.startswith("sqlite:")
         artifacts = (folder / "mlartifacts").as_uri() if is_database else None
-        return Store(client, client.create_experiment(experiment, artifacts))
+        kind = {MLFLOW_EXPERIMENT_KIND: "custom_model_development"}  # opens on runs, not on traces
+        return Store(client, client.create_experiment(experiment, artifacts, kind))
 
 
 def _local_database(path: Path) -> str:

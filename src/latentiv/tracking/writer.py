@@ -47,7 +47,7 @@ def write(messages: Iterator[dict[str, Any]]) -> Iterator[str]:
     """Log the run, yielding a line for each entry that the store would not take."""
     start = next(messages)
     store = open_store(start["folder"], start["uri"], start["experiment"])
-    run = store.start_run(start["name"], tags=start["tags"])
+    run = store.start_run(start["name"], tags=start["tags"], started=start["started"])
     status = "KILLED"  # unless the run lives to say otherwise
     try:
         run.log_params(start["params"])
