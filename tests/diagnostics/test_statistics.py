@@ -9,7 +9,7 @@ from scipy import stats
 
 from latentiv.encoders.base import Latents
 from latentiv.inference.diagnostics import kernel_moment_test, relevance
-from latentiv.inference.diagnostics.moments import kernel_features, moment_test
+from latentiv.inference.moments import kernel_features, moment_test
 from latentiv.sample import Sample
 
 

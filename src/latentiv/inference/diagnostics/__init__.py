@@ -30,6 +30,7 @@ def diagnose(
     context: Context,
 ) -> Diagnostics:
     """Run every check on the rows whose latents come from an encoder that did not see them."""
+    latents = latents.for_checks()
     unseen = int(latents.unseen.sum())
     if unseen < FEWEST_ROWS:
         reason = f"Not tested: it takes {FEWEST_ROWS} rows that the encoder did not train on."

@@ -12,8 +12,8 @@ from latentiv.inference.diagnostics.evidence import (
     expected_outcome,
     variance_given_controls,
 )
-from latentiv.inference.diagnostics.moments import GROUPS, kernel_features, moment_test
 from latentiv.inference.diagnostics.verdicts import Check, Rule, not_applicable
+from latentiv.inference.moments import GROUPS, kernel_features, moment_test
 from latentiv.linalg import gram, residualise, whitener
 from latentiv.sample import Array, Sample, some_rows
 from latentiv.stages.first_stage import FirstStage

@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
+from latentiv import linalg
 from latentiv.encoders.base import Latents
-from latentiv.inference.diagnostics.moments import GROUPS, kernel_features
-from latentiv.linalg import gram, residualise, whitener
+from latentiv.inference.moments import GROUPS, kernel_features
 from latentiv.model import CausalModel
+from latentiv.networks import Scaler
 from latentiv.sample import Array, Context, Sample, some_rows
 from latentiv.stages.outcome import OutcomeModel
 
@@ -61,14 +62,12 @@ class Evidence:
 
 
 def whiten(values: Array, sample: Sample) -> Array:
-    left = residualise(values, sample.c, sample.weights)
     # Scaling first keeps columns in very different units above the whitener's floor.
-    left = left / np.maximum(left.std(0), 1e-300)
-    return left @ whitener(gram(left, left, sample.weights))
+    return linalg.whiten(Scaler.fit(values)(values), sample.c, sample.weights)
 
 
 def variance_given_controls(values: Array, sample: Sample) -> float:
-    left = residualise(values, sample.c, sample.weights)
+    left = linalg.residualise(values, sample.c, sample.weights)
     return max(float(np.average(left**2, weights=sample.weights)), 1e-300)
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from latentiv.inference.diagnostics.evidence import Evidence, variance_given_controls, whiten
-from latentiv.inference.diagnostics.moments import moment_test
 from latentiv.inference.diagnostics.verdicts import Check, Rule, not_applicable
+from latentiv.inference.moments import moment_test
 from latentiv.linalg import gram, regress
 
 # The instruments' effect counts as at least this share of the outcome's variance, so that a speck

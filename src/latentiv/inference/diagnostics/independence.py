@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from latentiv.inference.diagnostics.evidence import Evidence
-from latentiv.inference.diagnostics.moments import moment_test
 from latentiv.inference.diagnostics.verdicts import Check, Rule, not_applicable
+from latentiv.inference.moments import moment_test
 from latentiv.linalg import gram, residualise
 
 # The share of the latents' variance that a good encoder may get wrong. Control variables that are

@@ -3,8 +3,8 @@
 import numpy as np
 
 from latentiv.inference.diagnostics.evidence import Evidence, affordable_features, whiten
-from latentiv.inference.diagnostics.moments import GROUPS, MomentTest, kernel_features, moment_test
 from latentiv.inference.diagnostics.verdicts import Check, Rule, not_applicable
+from latentiv.inference.moments import GROUPS, MomentTest, kernel_features, moment_test
 from latentiv.networks import Scaler
 from latentiv.sample import Array, Sample
 

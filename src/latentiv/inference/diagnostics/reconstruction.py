@@ -11,8 +11,8 @@ from latentiv.inference.diagnostics.evidence import (
     variance_given_controls,
     whiten,
 )
-from latentiv.inference.diagnostics.moments import kernel_features, moment_test
 from latentiv.inference.diagnostics.verdicts import Check, Rule, not_applicable
+from latentiv.inference.moments import kernel_features, moment_test
 from latentiv.linalg import whitener
 from latentiv.networks import Scaler
 from latentiv.sample import Array, chunks
