@@ -6,7 +6,7 @@ import torch
 
 from latentiv.encoders.autoencoder import VAE, Autoencoder
 from latentiv.encoders.contrastive import Auxiliary, InfoNCE
-from latentiv.encoders.device import choose_device
+from latentiv.encoders.device import choose_device, threads_for
 from latentiv.encoders.mmr import MMR, first_accepted, largest_harmless
 from latentiv.errors import DivergenceError, InputError
 from latentiv.records import flatten, rebuild
@@ -122,6 +122,18 @@ def test_bad_settings_are_named():
 def test_auto_takes_an_accelerator_only_for_large_steps(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     assert [choose_device("auto", work).type for work in (1e5, 1e10)] == ["cpu", "cuda"]
+
+
+def test_small_steps_take_one_thread_and_give_the_others_back():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        for work, expected in [(1e5, 1), (1e10, 2)]:
+            with threads_for(work):
+                assert torch.get_num_threads() == expected
+            assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)
 
 
 @pytest.mark.slow

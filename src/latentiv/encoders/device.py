@@ -1,5 +1,8 @@
 """Where networks are trained."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from latentiv.errors import InputError
@@ -7,6 +10,7 @@ from latentiv.errors import InputError
 # A step launches some hundred kernels, a millisecond in all, in which a CPU core does about this
 # many multiply-adds. Below it an accelerator only waits for its launches.
 _BREAK_EVEN_WORK = 50_000_000
+_ONE_THREAD_WORK = 5_000_000
 
 
 def choose_device(name: str, work: float) -> torch.device:
@@ -18,6 +22,17 @@ def choose_device(name: str, work: float) -> torch.device:
     if not _available(device):
         raise InputError(f'This machine has no device {name!r}. Use device="auto" or "cpu".')
     return device
+
+
+@contextmanager
+def threads_for(work: float) -> Iterator[None]:
+    """One thread for small steps: on a busy machine each tiny product would wait for the others."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1 if work < _ONE_THREAD_WORK else threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _available(device: torch.device) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from latentiv.encoders.base import Encoder, Latents, Representation
+from latentiv.encoders.dimension import choose_dimension
 from latentiv.networks import Dense, Scaler
 from latentiv.records import record
 from latentiv.sample import Array, Context, Sample, chunks
@@ -65,10 +66,6 @@ class NeuralEncoder(Training):
         for block in chunks(*x.shape):
             x[block] = scaler(sample.x[rows[block]])
         trainer = Trainer(self, context, "encoder", x.shape[1])
-        latent_dim = context.latent_dim
-        if latent_dim is None:
-            from latentiv.encoders.dimension import choose_dimension
-
-            latent_dim = choose_dimension(sample, context)
+        latent_dim = context.latent_dim or choose_dimension(sample, context)
         a, c, weights = sample.a[rows], sample.c[rows], sample.weights[rows]
         return Task(sample, unseen, latent_dim, trainer, scaler, trainer.tensor(x), a, c, weights)

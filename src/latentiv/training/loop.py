@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from latentiv.encoders.device import choose_device
+from latentiv.encoders.device import choose_device, threads_for
 from latentiv.errors import DivergenceError
 from latentiv.sample import Array, Context
 from latentiv.training.network import Activation, Network
@@ -61,7 +61,8 @@ class Trainer:
         epochs = tqdm(
             range(settings.epochs), self.label, unit="epoch", leave=False, disable=not self.progress
         )
-        with epochs, torch.inference_mode():
+        work = max(len(network.values) for network in objective.networks) * settings.batch_size
+        with epochs, threads_for(work), torch.inference_mode():
             for epoch in epochs:
                 order = torch.from_numpy(draw_epoch(weights, self.rng)).to(self.device)
                 steps = []
