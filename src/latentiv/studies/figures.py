@@ -4,14 +4,16 @@ from itertools import cycle, product
 
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from latentiv.reporting.style import MODEL, PANEL_INCHES, SHADE, panels, styled
 from latentiv.studies.declaration import Chart, Study
 from latentiv.studies.measures import LABELS, SCATTERED_LATENTS
 from latentiv.studies.results import mean_and_interval
 
-_OTHER_COLOURS = ("#d55e00", "#009e73", "#7f7f7f", "#cc79a7", "#e69f00", "#56b4e9", "#8c564b")
+_OTHER_COLOURS = ("C1", "C2", "C7", "C6", "C3", "C4", "C5", "C8", "C9")  # blue is the default's
 
 
 def draw(study: Study, chart: Chart, table: pd.DataFrame) -> Figure | None:
@@ -88,7 +90,9 @@ def _boxes(axes: Axes, rows: pd.DataFrame, colours: dict[str, str], log: bool) -
         band = mean_and_interval(own, ["method"], log).iloc[0]
         axes.hlines(position + 0.35, band["lower"], band["upper"], colour, lw=4, alpha=0.35)
         axes.plot(band["mean"], position + 0.35, "|", color=colour)
-    axes.set_xscale("log" if log else "linear")
+    if log:
+        axes.set_xscale("log")
+        _plain_ticks(axes.xaxis)
     axes.set_ylim(len(colours) - 0.3, -0.5)
     first = axes.get_position().x0 == min(other.get_position().x0 for other in axes.figure.axes)
     axes.set_yticks(range(len(colours)), list(colours) if first else [""] * len(colours))
@@ -103,7 +107,17 @@ def _lines(axes: Axes, rows: pd.DataFrame, colours: dict[str, str], log: bool) -
             axes.fill_between(
                 band["x"], band["lower"], band["upper"], color=colour, alpha=0.15, lw=0
             )
-    axes.set_yscale("log" if log else "linear")
+    if log:
+        axes.set_yscale("log")
+        _plain_ticks(axes.yaxis)
+
+
+def _plain_ticks(axis: Axis) -> None:
+    """Matplotlib labels a log axis in mathtext, which the project's style turns off."""
+    low, high = axis.get_data_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(NullFormatter())
 
 
 def _truth(axes: Axes, rows: pd.DataFrame) -> None:
