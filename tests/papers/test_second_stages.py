@@ -7,8 +7,8 @@ from latentiv.simulation import Design, predict_test_rows, score, simulate
 STAGES = ["additive_mlp", "2sls", "plugin_2sls", "naive"]
 
 
-def fit(stage, z, y, a, epochs=15, **roles):
-    method = {"name": stage, "epochs": epochs, "learning_rate": 3e-3, "batch_size": 128}
+def fit(stage, z, y, a, epochs=15, batch_size=128, **roles):
+    method = {"name": stage, "epochs": epochs, "learning_rate": 3e-3, "batch_size": batch_size}
     return LatentIV(encoder="identity", second_stage=method).fit(z, y, instruments=a, **roles)
 
 
@@ -35,7 +35,8 @@ def test_a_linear_effect_comes_out_as_the_closed_form_says(stage):
     expected = 1.25 if stage == "naive" else 1.0
     a, v, control = np.random.default_rng(1).normal(size=(3, 4000, 1))
     z = np.sqrt(3) * a + v
-    model = fit(stage, z, (z + v + 0.5 * control)[:, 0], a, epochs=25, controls=control)
+    # Large batches, so that the noise of the last steps stays well inside the tolerance.
+    model = fit(stage, z, (z + v + 0.5 * control)[:, 0], a, 30, batch_size=500, controls=control)
     points = z - v if stage == "plugin_2sls" else z  # the plug-in sees only fitted values
     assert np.polyfit(points[:, 0], model.predict(points), 1)[0] == pytest.approx(expected, abs=0.1)
     low, high = (model.predict_do([[0.0]], controls=[[value]])[0] for value in (-1.0, 1.0))
