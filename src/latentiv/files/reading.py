@@ -128,7 +128,9 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     rows = stored.count_rows()
     limits.ROWS.check(rows, "it")
     limits.CELLS.check(rows * len(stored.schema), "it")
-    return _from_arrow(stored.to_table(), first_row=1)
+    table = _from_arrow(stored.to_table(), first_row=1)
+    pa.default_memory_pool().release_unused()  # Arrow would keep twice the table's size
+    return table
 
 
 def _read_sheet(path: Path, options: ReadOptions) -> pd.DataFrame:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import pyarrow
 from kedro.pipeline import Node, Pipeline
 
 from latentiv.inputs import Schema, prepare
@@ -15,6 +16,9 @@ from latentiv.sample import Sample
 def read_table(table: UserTable, missing: Missing) -> tuple[Sample, Schema, dict[str, Any]]:
     inputs, image_column = read_roles(table)
     prepared = prepare(**inputs, options=ModelOptions(missing=missing))
+    # The sample has its own copy of the features, and Arrow would keep the table's memory.
+    del inputs
+    pyarrow.default_memory_pool().release_unused()
     schema = prepared.schema
     if image_column:  # where a prediction will look for its images
         schema = replace(schema, features=replace(schema.features, path_column=image_column))
