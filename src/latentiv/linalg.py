@@ -28,6 +28,12 @@ def whitener(covariance: Array, floor: float = 1e-12) -> Array:
     return (vectors / np.sqrt(np.maximum(values, floor * values[-1] + 1e-300))) @ vectors.T
 
 
+def whiten(values: Array, controls: Array, weights: Array) -> Array:
+    """`values` without their regression on the controls, rotated to unit covariance."""
+    left = residualise(values, controls, weights)
+    return left @ whitener(gram(left, left, weights))
+
+
 def canonical(left: Array, right: Array, weights: Array) -> tuple[Array, Array]:
     """Canonical correlations of two centred blocks, and the directions in `left` that reach them."""
     whiten_left, whiten_right = (whitener(gram(side, side, weights)) for side in (left, right))

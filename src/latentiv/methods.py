@@ -7,7 +7,7 @@ from latentiv.errors import InputError, nearest
 from latentiv.stages.outcome import SecondStageMethod
 
 ENCODERS = {
-    "auto": "latentiv.encoders.linear:Linear",
+    "auto": "latentiv.encoders.auto:Auto",
     "linear": "latentiv.encoders.linear:Linear",
     "identity": "latentiv.encoders.identity:Identity",
     "infonce": "latentiv.encoders.contrastive:InfoNCE",
@@ -17,7 +17,7 @@ ENCODERS = {
     "vae": "latentiv.encoders.autoencoder:VAE",
 }
 SECOND_STAGES = {
-    "auto": "latentiv.stages.linear:LinearStage",
+    "auto": "latentiv.stages.auto:AutoStage",
     "linear": "latentiv.stages.linear:LinearStage",
     "additive_mlp": "latentiv.stages.neural:AdditiveMLP",
     "2sls": "latentiv.stages.two_stage:Nonlinear2SLS",

@@ -1,6 +1,8 @@
 """The fitted stages together, and the causal questions that they answer, on plain arrays."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import expit
@@ -8,15 +10,18 @@ from scipy.special import expit
 from latentiv.decoder import Decoder
 from latentiv.encoders.base import Encoder
 from latentiv.inference.estimate import Estimate
+from latentiv.inference.uncertainty import Allowances, Linearised
 from latentiv.records import record
 from latentiv.sample import Array, chunks
+from latentiv.stages.bases import LinearBasis
 from latentiv.stages.first_stage import FirstStage
 from latentiv.stages.outcome import OutcomeModel
 from latentiv.stages.population import Population
 
-# A prediction for some rows: its values, its gradient in both stages' coefficients, and the
-# variance that the encoder adds.
-Linearised = tuple[Array, Array, Array]
+Question = Callable[[slice], Linearised]
+
+# With a logistic link, every answer is an average over this many people.
+_LOGISTIC_PEOPLE = 128
 
 
 @record("causal_model")
@@ -27,7 +32,7 @@ class CausalModel:
     first_stage: FirstStage
     outcome: OutcomeModel
     population: Population
-    latent_error: Array
+    allowances: Allowances
     decoder: Decoder
 
     @property
@@ -39,80 +44,30 @@ class CausalModel:
 
     def predict(self, x: Array, c: Array | None = None) -> Estimate:
         """f at the features' latents, levelled so that its training mean is the outcome's."""
-        controls = self._controls(c, len(x))
-        return self._estimate(
-            len(x), lambda rows: self._structural(self.encoder.members(x[rows], controls[rows]))
-        )
+        return self._estimate(len(x), self._at_features(x, c))
 
     def predict_latent(self, z: Array) -> Estimate:
         """f at given latents."""
-        return self._estimate(len(z), lambda rows: self._structural(z[None, rows]))
-
-    def effect(self, x0: Array, x1: Array, c: Array | None = None) -> Estimate:
-        """The change in outcome if the treatment moved from x0's to x1's."""
-        controls = self._controls(c, len(x0))
-
-        def contrast(rows: slice) -> Linearised:
-            before, after = (
-                self._structural(self.encoder.members(x[rows], controls[rows])) for x in (x0, x1)
-            )
-            return after[0] - before[0], after[1] - before[1], after[2] + before[2]
-
-        return self._estimate(len(x0), contrast, limits=(-1.0, 1.0))
+        return self._estimate(len(z), self._at_latents(z))
 
     def predict_do(self, a: Array, x: Array | None = None, c: Array | None = None) -> Estimate:
         """E[Y | do(A=a)], averaged over the controls unless given; or E[Y | X=x, do(A=a)]."""
-        controls = self._controls(c, len(a))
+        return self._estimate(len(a), self._under(a, c) if x is None else self._given(a, x, c))
 
-        def given_features(rows: slice) -> Linearised:
-            assert x is not None
-            z = self.encoder.encode(x[rows], controls[rows])
-            design = self.outcome.design(
-                z, z - self.first_stage.mean(a[rows], controls[rows]), controls[rows]
-            )
-            value = design @ self.outcome.coef
-            return (expit(value) if self.outcome.logistic else value), design, np.zeros(len(z))
-
-        return self._estimate(len(a), self._averaged(a, c) if x is None else given_features)
+    def effect(self, x0: Array, x1: Array, c: Array | None = None) -> Estimate:
+        """The change in outcome if the treatment moved from x0's to x1's."""
+        return self._contrast(len(x0), self._at_features(x0, c), self._at_features(x1, c))
 
     def latent_effect(self, z0: Array, z1: Array) -> Estimate:
         """f(z1) - f(z0)."""
-        return self._contrast(
-            len(z0), *(lambda rows, z=z: self._structural(z[None, rows]) for z in (z0, z1))
-        )
+        return self._contrast(len(z0), self._at_latents(z0), self._at_latents(z1))
 
     def action_effect(self, a0: Array, a1: Array) -> Estimate:
         """E[Y | do(A=a1)] - E[Y | do(A=a0)]."""
-        return self._contrast(len(a0), self._averaged(a0, None), self._averaged(a1, None))
-
-    def _contrast(self, count: int, *ends: Callable[[slice], Linearised]) -> Estimate:
-        def contrast(rows: slice) -> Linearised:
-            before, after = (end(rows) for end in ends)
-            return after[0] - before[0], after[1] - before[1], after[2] + before[2]
-
-        return self._estimate(count, contrast, limits=(-1.0, 1.0))
-
-    def _averaged(self, a: Array, c: Array | None) -> Callable[[slice], Linearised]:
-        controls = self._controls(c, len(a))
-
-        def averaged(rows: slice) -> Linearised:
-            people = self.population
-            shifts = people.v if c is not None else people.v + self.first_stage.mean(
-                np.zeros((len(people.c), a.shape[1])), people.c
-            ) - self.first_stage.coef[-1]
-            centres = self.first_stage.mean(a[rows], controls[rows])
-            design = self._with_rest(
-                self.outcome.effect_basis.average(centres, shifts, people.weights)
-            )
-            design[:, design.shape[1] - 1 - controls.shape[1] : -1] = controls[rows]
-            return design @ self.outcome.coef, design, np.zeros(len(design))
-
-        return averaged
+        return self._contrast(len(a0), self._under(a0, None), self._under(a1, None))
 
     def linear_coefficients(self) -> Estimate | None:
         """The effect of one unit of each latent, if the second stage is linear."""
-        from latentiv.stages.bases import LinearBasis
-
         basis, d = self.outcome.effect_basis, self.latent_dim
         if not isinstance(basis, LinearBasis) or self.outcome.covariance is None:
             return None
@@ -123,26 +78,152 @@ class CausalModel:
         mean = self.population.weights @ self.population.c
         return np.broadcast_to(mean, (rows, len(mean))) if c is None else c
 
-    def _with_rest(self, effect_columns: Array) -> Array:
-        rest = self.population.mean_design[effect_columns.shape[1] :]
-        return np.hstack([effect_columns, np.tile(rest, (len(effect_columns), 1))])
+    @cached_property
+    def _effect_coef(self) -> Array:
+        return self.outcome.coef[: self.outcome.effect_width(self.latent_dim)]
 
-    def _structural(self, members: Array) -> Linearised:
-        design = self._with_rest(self.outcome.effect_basis(members.mean(0)))
-        return design @ self.outcome.coef, design, np.zeros(len(design))
+    @cached_property
+    def _step(self) -> Array:
+        return 1e-4 * self.decoder.latents.scale
+
+    @cached_property
+    def _few_people(self) -> Population:
+        return self.population.thinned(_LOGISTIC_PEOPLE)
+
+    def _rest(self, people: Population) -> Array:
+        """The design's columns beyond f's, for each person."""
+        return self.outcome.design(people.v, people.v, people.c)[:, len(self._effect_coef) :]
+
+    def _at_features(self, x: Array, c: Array | None) -> Question:
+        controls = self._controls(c, len(x))
+        return lambda rows: self._structural(self.encoder.members(x[rows], controls[rows]), True)
+
+    def _at_latents(self, z: Array) -> Question:
+        return lambda rows: self._structural(z[None, rows], False)
+
+    def _structural(self, members: Array, encoded: bool) -> Linearised:
+        z, basis = members.mean(0), self.outcome.effect_basis
+        columns, slope = basis(z), basis.slope(z, self._effect_coef, self._step)
+        index = columns @ self._effect_coef
+        if self.outcome.logistic:
+            people = self.population.thinned(4 * _LOGISTIC_PEOPLE)
+            rest = self._rest(people)
+            chances = expit(index[:, None] + rest @ self.outcome.coef[columns.shape[1] :])
+            steepness = chances * (1 - chances) * people.weights
+            value, gain = chances @ people.weights, steepness.sum(1, keepdims=True)
+            gradient = np.hstack([columns * gain, steepness @ rest])
+        else:
+            rest = self.population.mean_design[columns.shape[1] :]
+            gradient = np.hstack([columns, np.tile(rest, (len(z), 1))])
+            value, gain = gradient @ self.outcome.coef, np.ones((len(z), 1))
+        shared = self.allowances.shared(z, index) * gain
+        own = self.allowances.own(members, slope) * gain[:, 0] ** 2 if encoded else 0.0
+        return Linearised(value, gradient, shared, own, z)
+
+    def _given(self, a: Array, x: Array, c: Array | None) -> Question:
+        controls = self._controls(c, len(a))
+
+        def answer(rows: slice) -> Linearised:
+            members, outcome = self.encoder.members(x[rows], controls[rows]), self.outcome
+            z, width = members.mean(0), len(self._effect_coef)
+            v = z - self.first_stage.mean(a[rows], controls[rows])
+            design = outcome.design(z, v, controls[rows])
+            control_coef = outcome.coef[width : design.shape[1] - 1 - controls.shape[1]]
+            of_h = outcome.control_basis.slope(v, control_coef, self._step)
+            slope = of_h + outcome.effect_basis.slope(z, self._effect_coef, self._step)
+            gradient = np.hstack(
+                [design, self._through_first_stage(a[rows], controls[rows], -of_h)]
+            )
+            shared = self.allowances.shared(z, design[:, :width] @ self._effect_coef)
+            own = self.allowances.own(members, slope) + self.population.beyond(v, of_h) ** 2
+            value = design @ outcome.coef
+            if not outcome.logistic:
+                return Linearised(value, gradient, shared, own)
+            gain = (expit(value) * expit(-value))[:, None]
+            return Linearised(expit(value), gradient * gain, shared * gain, own * gain[:, 0] ** 2)
+
+        return answer
+
+    def _under(self, a: Array, c: Array | None) -> Question:
+        controls, basis = self._controls(c, len(a)), self.outcome.effect_basis
+        people = self._few_people if self.outcome.logistic else self.population
+        shifts, first_control = people.v, len(self.outcome.coef) - 1 - controls.shape[1]
+        if c is None:
+            moved_by_controls = self.first_stage.coef[a.shape[1] : -1]
+            shifts = shifts + (people.c - people.weights @ people.c) @ moved_by_controls
+        # Slopes only carry errors, so the shifts' principal axes are enough to average them over.
+        cross = people.axes(shifts)
+
+        def answer(rows: slice) -> Linearised:
+            centres, width = self.first_stage.mean(a[rows], controls[rows]), len(self._effect_coef)
+            if self.outcome.logistic:
+                value, design, gain = self._chances(centres, shifts, None if c is None else c[rows])
+                index = basis(centres) @ self._effect_coef
+            else:
+                design = np.tile(self.population.mean_design, (len(centres), 1))
+                design[:, :width] = basis.average(centres, shifts, people.weights)
+                design[:, first_control:-1] = controls[rows]
+                value, gain = design @ self.outcome.coef, np.ones((len(centres), 1))
+                index = design[:, :width] @ self._effect_coef
+            slope = np.mean(
+                [basis.slope(centres + s, self._effect_coef, self._step) for s in cross], 0
+            )
+            first = self._through_first_stage(a[rows], controls[rows], slope * gain)
+            shared = self.allowances.shared(centres, index, cross)
+            return Linearised(value, np.hstack([design, first]), shared * gain)
+
+        return answer
+
+    def _chances(
+        self, centres: Array, shifts: Array, c: Array | None
+    ) -> tuple[Array, Array, Array]:
+        """The mean chance over people, its gradient in the coefficients, and its slope in f."""
+        people = self._few_people
+        rest = self._rest(people if c is None else replace(people, c=0 * people.c))
+        width = len(self._effect_coef)
+        base = rest @ self.outcome.coef[width:]
+        controls = slice(len(self.outcome.coef) - 1 - people.c.shape[1], -1)
+        parts = []
+        for rows in chunks(len(centres), 4 * len(shifts) * width):
+            points = centres[rows, None] + shifts
+            columns = self.outcome.effect_basis(points.reshape(-1, self.latent_dim))
+            columns = columns.reshape(*points.shape[:2], width)
+            given = 0.0 if c is None else (c[rows] @ self.outcome.coef[controls])[:, None]
+            chances = expit(columns @ self._effect_coef + base + given)
+            steepness = chances * (1 - chances) * people.weights
+            gradient = np.hstack([(steepness[:, None] @ columns)[:, 0], steepness @ rest])
+            gain = steepness.sum(1, keepdims=True)
+            if c is not None:
+                gradient[:, controls] = gain * c[rows]
+            parts.append((chances @ people.weights, gradient, gain))
+        value, gradient, gain = map(np.concatenate, zip(*parts, strict=True))
+        return value, gradient, gain
+
+    def _through_first_stage(self, a: Array, c: Array, slope: Array) -> Array:
+        """The gradient in the first stage's coefficients of an answer with this slope in E[Z]."""
+        exogenous = np.column_stack([a, c, np.ones(len(a))])
+        return (exogenous[:, :, None] * slope[:, None, :]).reshape(
+            len(a), self.first_stage.coef.size
+        )
+
+    def _contrast(self, count: int, before: Question, after: Question) -> Estimate:
+        def change(rows: slice) -> Linearised:
+            return self.allowances.difference(after(rows), before(rows))
+
+        return self._estimate(count, change, limits=(-1.0, 1.0))
 
     def _estimate(
-        self,
-        count: int,
-        linearise: Callable[[slice], Linearised],
-        limits: tuple[float, float] = (0.0, 1.0),
+        self, count: int, question: Question, limits: tuple[float, float] = (0.0, 1.0)
     ) -> Estimate:
         covariance = self.outcome.covariance
         assert covariance is not None
         value, variance = np.empty(count), np.empty(count)
         for rows in chunks(count, len(covariance)):
-            value[rows], gradient, extra = linearise(rows)
-            width = gradient.shape[1]
-            variance[rows] = extra + ((gradient @ covariance[:width, :width]) * gradient).sum(1)
-        stderr = np.sqrt(np.maximum(variance, 0))
-        return Estimate(value, stderr, limits if self.outcome.logistic else None)
+            answer = question(rows)
+            value[rows], variance[rows] = answer.value, answer.variance(covariance)
+        return Estimate(
+            value,
+            np.sqrt(np.maximum(variance, 0)),
+            limits if self.outcome.logistic else None,
+            self.population.units - 1,
+        )

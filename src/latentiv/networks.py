@@ -9,6 +9,7 @@ from latentiv.sample import Array, chunks
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "leaky_relu": lambda x: np.maximum(x, 0.01 * x),
+    "silu": lambda x: x / (1 + np.exp(-np.maximum(x, -80))),
     "tanh": np.tanh,
 }
 

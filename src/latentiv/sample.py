@@ -46,6 +46,16 @@ class Sample:
             self.x[rows], self.y[rows], self.a[rows], self.c[rows], self.weights[rows], clusters
         )
 
+    def effective_rows(self) -> float:
+        """Kish's count for the weights, in which rows that repeat within a cluster count once."""
+        weights = self.weights
+        if self.clusters is not None:
+            keys = np.column_stack([self.clusters, self.y, self.x.reshape(len(self), -1)[:, 0]])
+            weights = np.bincount(
+                np.unique(keys.astype("f"), axis=0, return_inverse=True)[1], weights
+            )
+        return float(weights.sum() ** 2 / (weights**2).sum())
+
     def folds(self, count: int, rng: np.random.Generator) -> Array:
         """A fold number for each row. A cluster never straddles two folds."""
         if self.clusters is None:

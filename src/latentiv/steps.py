@@ -9,6 +9,7 @@ from latentiv.encoders.base import Encoder, EncoderMethod, Latents, Representati
 from latentiv.errors import DivergenceError, NotIdentifiedError
 from latentiv.inference.identification import require_movement
 from latentiv.inference.sandwich import joint_covariance
+from latentiv.inference.uncertainty import Allowances
 from latentiv.methods import encoder_method, second_stage_method
 from latentiv.model import CausalModel
 from latentiv.sample import Array, Context, Sample
@@ -32,7 +33,9 @@ def learn_representation(
 
 
 def fit_first_stage(latents: Latents, sample: Sample) -> FirstStage:
-    require_movement(latents, sample)
+    checked = latents.for_checks()
+    rows = checked.unseen if 0 < checked.unseen.sum() < len(sample) else slice(None)
+    require_movement(replace(sample, x=checked.z).take(rows))
     return FirstStage.fit(latents.z, sample)
 
 
@@ -70,9 +73,9 @@ def assemble(
         # The theorem's constant: predictions average to the outcome's mean, whatever the stage.
         gap = np.average(sample.y, weights=sample.weights) - population.mean_design @ outcome.coef
         outcome = replace(outcome, coef=np.append(outcome.coef[:-1], outcome.coef[-1] + gap))
-    error = np.zeros((v.shape[1],) * 2) if latents.error is None else latents.error
+    allowances = Allowances.of(outcome, latents.z, latents.error, sample)
     decoder = fit_decoder(latents.z, sample)
-    return CausalModel(encoder, first_stage, outcome, population, error, decoder)
+    return CausalModel(encoder, first_stage, outcome, population, allowances, decoder)
 
 
 def _require_finite(values: Array, stage: str) -> None:

@@ -41,12 +41,17 @@ class Latents:
     """The training rows' latents, which the stages are fitted on.
 
     `unseen` marks the rows whose latents come from a member that did not train on them. `error`
-    is the covariance of the latents' error that agreement between members would not reveal.
+    is the estimated covariance of the latents' error, where the encoder can tell. An
+    encoder whose `z` is fitted on all rows gives the checks cross-fitted latents as `held_out`.
     """
 
     z: Array
     unseen: Array
     error: Array | None = None
+    held_out: Array | None = None
+
+    def for_checks(self) -> "Latents":
+        return self if self.held_out is None else Latents(self.held_out, self.unseen, self.error)
 
 
 @dataclass(frozen=True)

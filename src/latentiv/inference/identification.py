@@ -1,19 +1,38 @@
-"""Whether the instruments move the latents at all."""
+"""Whether the instruments move the features at all, and whether they do so linearly."""
 
 import numpy as np
-from scipy.special import chdtrc
 
-from latentiv.encoders.base import Latents
 from latentiv.errors import NotIdentifiedError
-from latentiv.linalg import canonical, residualise
-from latentiv.sample import Sample
+from latentiv.inference.moments import GROUPS, MomentTest, kernel_features, moment_test
+from latentiv.linalg import whiten
+from latentiv.sample import Sample, some_rows
+
+_MOST_ROWS = 200_000
+_LEVEL = 0.02
 
 
-def require_movement(latents: Latents, sample: Sample) -> None:
-    """Raise unless held-out latents correlate with the instruments, given the controls."""
-    rows = latents.unseen if latents.unseen.any() else slice(None)
-    weights = sample.weights[rows]
-    z, a = (residualise(v[rows], sample.c[rows], weights) for v in (latents.z, sample.a))
-    correlations, _ = canonical(z, a, weights)
-    if chdtrc(z.shape[1] * a.shape[1], len(z) * (correlations**2).sum()) > 0.01:
-        raise NotIdentifiedError("The instruments do not move the features.")
+def require_movement(sample: Sample) -> None:
+    """Raise unless the columns of `sample.x`, not fitted to these rows, correlate with A."""
+    rng = np.random.default_rng(0)
+    sample = sample.take(some_rows(len(sample), _MOST_ROWS, rng))
+    x, a = (whiten(values, sample.c, sample.weights) for values in (sample.x, sample.a))
+    groups = sample.folds(GROUPS, rng)
+    narrow, wide = sorted((x, a), key=lambda side: side.shape[1])
+    # Residual columns beyond the rows' number carry nothing that a test could use.
+    test = moment_test(wide, narrow[:, : len(x) // 3], sample.c, sample.weights, groups)
+    # With a handful of clusters, no result can be rarer than all of them agreeing.
+    level = max(_LEVEL, 2.0 ** (1.5 - len(np.unique(groups))))
+    if test is None or test.p_value > level:
+        found = "" if test is None else f" (p = {test.p_value:.2f})"
+        raise NotIdentifiedError(
+            f"The instruments show no sign of moving the features{found}, so no effect can be "
+            "estimated. Check that the rows are matched and the right columns are named, or use "
+            "stronger instruments or more rows."
+        )
+
+
+def bending(sample: Sample, rng: np.random.Generator) -> MomentTest | None:
+    """The test that the mean of `sample.x` is linear in A; None where it cannot be otherwise."""
+    features = kernel_features(sample.a, int(np.clip(len(sample) // 20, 2, 96)), rng)
+    z, regressors = whiten(sample.x, sample.c, sample.weights), np.hstack([sample.a, sample.c])
+    return moment_test(z, features, regressors, sample.weights, sample.folds(GROUPS, rng))

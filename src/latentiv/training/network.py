@@ -13,14 +13,15 @@ from typing import Literal
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import leaky_relu_
+from torch.nn.functional import leaky_relu_, silu
 
 from latentiv.networks import Dense
 
-Activation = Literal["leaky_relu", "tanh"]
+Activation = Literal["leaky_relu", "silu", "tanh"]
 LEAKY_SLOPE = 0.01  # PyTorch's default; neither paper gives one
 
 _tanh_backward = torch.ops.aten.tanh_backward.default
+_silu_backward = torch.ops.aten.silu_backward.default
 _leaky_relu_backward = torch.ops.aten.leaky_relu_backward.default
 
 
@@ -53,6 +54,7 @@ class Network:
         self.layers = self.split(self.values)
         self._layer_gradients = self.split(self.gradient)
         self._inputs: list[Tensor] = []
+        self._sums: list[Tensor] = []
 
     def split(self, flat: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Each layer's weight (copies, inputs, outputs) and bias, as views of `flat`."""
@@ -64,9 +66,12 @@ class Network:
         """The outputs. A (rows, inputs) tensor goes to every copy."""
         if values.dim() == 2:
             values = values.expand(self.copies, -1, -1)
-        self._inputs = []
+        self._inputs, self._sums = [], []
         for weight, bias in self.layers:
-            if self._inputs:
+            if self._inputs and self.activation == "silu":
+                self._sums.append(values)
+                values = silu(values)
+            elif self._inputs:
                 smooth = self.activation == "tanh"
                 values = values.tanh_() if smooth else leaky_relu_(values, LEAKY_SLOPE)
             self._inputs.append(values)
@@ -86,6 +91,8 @@ class Network:
                 slope = torch.bmm(slope, self.layers[depth][0].mT)
                 if self.activation == "tanh":
                     slope = _tanh_backward(slope, inputs)
+                elif self.activation == "silu":
+                    slope = _silu_backward(slope, self._sums[depth - 1])
                 else:
                     slope = _leaky_relu_backward(slope, inputs, LEAKY_SLOPE, True)
         return slope

@@ -1,0 +1,62 @@
+"""Cross-fitted canonical correlation analysis, with a ridge chosen on the held-out folds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from latentiv.linalg import residualise, whiten, whitener
+from latentiv.sample import Array, Sample, chunks
+
+_RIDGES = np.array([0, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0])
+
+
+@dataclass(frozen=True)
+class Canonical:
+    """`directions` is (folds, features, latents), each fitted without its fold, all aligned."""
+
+    directions: Array
+
+    @classmethod
+    def fit(cls, sample: Sample, folds: Array, count: int, latent_dim: int) -> "Canonical":
+        shares = sample.weights / sample.weights.sum()
+        x, a = residualise(sample.x, sample.c, shares), whiten(sample.a, sample.c, shares)
+        weighted = x * shares[:, None]
+        parts = [folds == fold for fold in range(count)]
+        xx = np.stack([weighted[rows].T @ x[rows] for rows in parts])
+        xa = np.stack([weighted[rows].T @ a[rows] for rows in parts])
+        total = xx.sum(0)
+        unit = np.trace(total) / len(total) + 1e-300
+        variances, axes = np.linalg.eigh(total - xx)
+        moments = axes.mT @ (xa.sum(0) - xa)
+
+        def solve(ridge: float) -> Array:
+            scale = (np.maximum(variances, 0) + (ridge + 1e-11) * unit)[:, :, None] ** -0.5
+            return axes @ (scale * np.linalg.svd(scale * moments)[0][:, :, :latent_dim])
+
+        def held_out_fit(directions: Array) -> float:
+            """The variance of A that each fold's latents explain, with the slopes of the others."""
+            inverse = np.linalg.pinv(directions.mT @ (total - xx) @ directions, hermitian=True)
+            slopes = directions @ inverse @ directions.mT @ (xa.sum(0) - xa)
+            return float((slopes * (2 * xa - xx @ slopes)).sum())
+
+        directions = max(map(solve, _RIDGES), key=held_out_fit)
+        return cls(directions @ alignment(directions.mT[:, None] @ total @ directions[None]))
+
+    def held_out(self, x: Array, folds: Array) -> Array:
+        """Each row's latents from the directions that were fitted without it."""
+        z = np.empty((len(x), self.directions.shape[2]))
+        for rows in chunks(*x.shape):
+            each = x[rows] @ self.directions
+            z[rows] = each[folds[rows], np.arange(each.shape[1])]
+        return z
+
+
+def alignment(covariances: Array) -> Array:
+    """Maps that whiten each member's latents and turn them towards the first member's.
+
+    `covariances[i, j]` is that of member i's latents with member j's. Rotation, unlike regression,
+    doesn't shrink the directions on which members disagree.
+    """
+    white = np.stack([whitener(covariances[i, i], 1e-10) for i in range(len(covariances))])
+    left, _, right = np.linalg.svd(white @ covariances[:, 0] @ white[0])
+    return np.asarray(white @ left @ right)

@@ -1,0 +1,95 @@
+"""Scores of held-out latents, by which the default encoder makes its choices.
+
+Each takes a sample whose `x` holds the latents.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from latentiv.encoders.factors import Factors
+from latentiv.inference.identification import bending
+from latentiv.inference.sandwich import cluster_sums
+from latentiv.linalg import canonical, gram, regress, residualise, whitener
+from latentiv.sample import Array, Sample
+
+_CANDIDATES = 128
+_CURVED_LEVEL = 1e-3
+_HARMLESS_CURVATURE = 0.003
+_SHARES = (0.25, 0.5, 0.75, 1.0)
+
+
+def strength(latents: Sample) -> float:
+    """The information that the latents hold about the instruments, if both were Gaussian."""
+    z, a = (residualise(values, latents.c, latents.weights) for values in (latents.x, latents.a))
+    return float(-np.log1p(1e-6 - canonical(z, a, latents.weights)[0] ** 2).sum() / 2)
+
+
+def curvature(latents: Sample, rng: np.random.Generator) -> float:
+    """The share of the latents' variance that is curved in A; zero unless it is significant."""
+    test = bending(latents, rng)
+    return (
+        max(float(np.trace(test.explained)), 0.0) if test and test.p_value < _CURVED_LEVEL else 0.0
+    )
+
+
+def matching_losses(latents: Sample, order: Array) -> Array:
+    """For each row, the cross-entropy of picking its own instruments among others' by its latents."""
+    weights = latents.weights
+    z, a = (residualise(values, latents.c, weights) for values in (latents.x, latents.a))
+    moved = a @ regress(a, z, weights)
+    white = whitener(gram(z - moved, z - moved, weights) + 1e-6 * gram(z, z, weights))
+    z, moved = ((values @ white).astype(np.float32) for values in (z, moved))
+    losses = np.empty(len(z))
+    for rows in np.array_split(order, -(-len(z) // _CANDIDATES)):
+        scores = z[rows] @ moved[rows].T - (moved[rows] ** 2).sum(1) / 2
+        scores -= scores.max(1, keepdims=True)
+        losses[rows] = np.log(np.exp(scores).sum(1)) - np.diag(scores)
+    return losses
+
+
+def bend_share(linear: Sample, bent: Array, rng: np.random.Generator) -> float:
+    """How much of the networks' departure from the linear latents the held-out rows support."""
+    before, after = curvature(linear, rng), curvature(replace(linear, x=bent), rng)
+    if after > 2 * before + _HARMLESS_CURVATURE:
+        # Bending can predict A better merely because V is not normal, and that loses Z.
+        return 0.0
+    design = np.column_stack([linear.x, np.ones(len(bent))])
+    straight = design @ regress(design, bent, linear.weights)
+    order, shares = rng.permutation(len(bent)), linear.weights / linear.weights.sum()
+    baseline = matching_losses(linear, order)
+    gains = np.column_stack(
+        [
+            baseline
+            - matching_losses(replace(linear, x=straight + share * (bent - straight)), order)
+            for share in _SHARES
+        ]
+    )
+    mean = shares @ gains
+    stderr = np.linalg.norm(cluster_sums(shares[:, None] * (gains - mean), linear.clusters), axis=0)
+    if (mean / stderr).max() < 1.0:
+        return 0.0
+    # The members' mean is steadier than the single member that each row is scored by.
+    return _SHARES[min(int(mean.argmax()) + 1, len(_SHARES) - 1)]
+
+
+def latent_error(
+    members: Callable[[Array, Array], Array], reduced: Sample, factors: Factors
+) -> Array:
+    """The covariance of the members' disagreement, plus that of the features' noise carried through.
+
+    The noise is taken to be as large as the features' faintest components, if there are more of
+    those than latents.
+    """
+    few = reduced.take(slice(None, None, len(reduced) // 2_000 + 1))
+    each = members(few.x, few.c)
+    z = each.mean(0)
+    apart = (each - z).reshape(-1, z.shape[1])
+    unused = np.append(
+        factors.variances, [factors.rest] * (len(factors.mean) > len(factors.variances))
+    )[z.shape[1] :]
+    noise = factors.rest or (np.quantile(unused, 0.2) if len(unused) else 0.0)
+    jitter = np.sqrt(noise) * np.random.default_rng(0).normal(size=few.x.shape)
+    moved = members(few.x + jitter, few.c).mean(0) - z
+    return np.asarray((moved.T @ moved + apart.T @ apart / max(len(each) - 1, 1)) / len(z))

@@ -1,0 +1,153 @@
+"""The errors that the stages' covariance misses: the encoder's, and those of leaving the data.
+
+These are partly bias, which no resampling shows. Each is a measured quantity times a factor in
+`FACTORS`; docs/intervals.md says how those were set and what coverage they give.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from latentiv.inference.sandwich import cluster_sums
+from latentiv.linalg import gram, residualise, whiten, whitener
+from latentiv.records import record
+from latentiv.sample import Array, Sample, some_rows
+from latentiv.stages.outcome import OutcomeModel
+
+FACTORS = {
+    "members": 1.5,
+    "latents": 1.5,
+    "shape": 1.0,
+    "leverage": 0.5,
+    "beyond": 1.0,
+    "trend": 0.1,
+}
+_MOST_ROWS = 20_000
+_INSIDE = 0.9  # the share of training latents that lie within `Allowances.radius`
+
+
+@dataclass(frozen=True)
+class Linearised:
+    """Answers, their gradient in the stages' coefficients, and their other errors.
+
+    Each column of `shared` is one sd of an error that is common to all answers, so it cancels in
+    a contrast of like answers. `own` is the variance of reading the latents `z` from features.
+    """
+
+    value: Array
+    gradient: Array
+    shared: Array
+    own: Array | float = 0.0
+    z: Array | None = None
+
+    def variance(self, covariance: Array) -> Array:
+        width = self.gradient.shape[1]
+        of_stages = ((self.gradient @ covariance[:width, :width]) * self.gradient).sum(1)
+        return of_stages + (self.shared**2).sum(1) + self.own
+
+
+@record("allowances")
+class Allowances:
+    """All in units of the outcome's index. `axes` turns centred latents into canonical ones.
+
+    `slope_sd` is the doubt about f's slope along each of them. `error` is the covariance of the
+    latents' error and `error_share` its size against their variance. `bend` and `spread` are the
+    sds of f's curved part and of all of f.
+    """
+
+    centre: Array
+    axes: Array
+    radius: float
+    slope_sd: Array
+    leverage_sd: Array
+    error: Array
+    error_share: float
+    level: float
+    spread: float
+    bend: float
+
+    @classmethod
+    def of(
+        cls, outcome: OutcomeModel, z: Array, error: Array | None, sample: Sample
+    ) -> "Allowances":
+        rows = some_rows(len(z), _MOST_ROWS, np.random.default_rng(0))
+        sample = Sample(z, sample.y, sample.a, sample.c, sample.weights, sample.clusters)
+        shares = sample.weights / sample.weights.sum()
+        centre, free, a = (
+            shares @ z,
+            residualise(z, sample.c, shares),
+            whiten(sample.a, sample.c, shares),
+        )
+        scale = free.std(0)
+        white = whitener(gram(free / scale, free / scale, shares)) / scale[:, None]
+        to_z, correlations, to_a = np.linalg.svd(gram(free @ white, a, shares), full_matrices=False)
+        axes = white @ to_z
+        scores = (free @ axes - a @ to_a.T * correlations) * (a @ to_a.T) * shares[:, None]
+        t_squared = correlations**2 / ((cluster_sums(scores, sample.clusters) ** 2).sum(0) + 1e-300)
+        # The interval for a ratio has no bounds once its denominator may be zero.
+        doubt = 10 * np.exp(-np.maximum(t_squared - (a.shape[1] - len(axes) + 1), 0) / 2)
+
+        error = np.zeros_like(axes) if error is None else error
+        error_shares = np.diag(axes.T @ error @ axes)
+        z, shares = z[rows], shares[rows] / shares[rows].sum()
+        index = outcome.effect_basis(z) @ outcome.coef[: outcome.effect_width(len(axes))]
+        level = shares @ index
+        spread, bend, outcome_sd = (
+            float(np.sqrt(shares @ values**2))
+            for values in (
+                index - level,
+                residualise(index, z - centre, shares),
+                residualise(sample.y[rows], sample.c[rows], shares),
+            )
+        )
+        outcome_sd = 2.0 if outcome.logistic else outcome_sd
+        # Instruments divide an error of the latents by how weakly they move its direction.
+        leverage = np.sqrt(error_shares * (1 - correlations**2).clip(0) / len(axes)) / (
+            correlations + 0.02
+        )
+        radius = np.quantile(np.linalg.norm((z - centre) @ axes, axis=1), _INSIDE)
+        return cls(
+            centre,
+            axes,
+            float(radius),
+            outcome_sd * doubt,
+            outcome_sd * leverage,
+            error,
+            float(error_shares.mean()),
+            float(level),
+            spread,
+            bend,
+        )
+
+    def shared(self, centres: Array, index: Array, shifts: Array | None = None) -> Array:
+        """The common errors of f's mean over centre + shifts, whose estimate is `index`."""
+        position = (centres - self.centre) @ self.axes
+        points = position[None] if shifts is None else position + (shifts @ self.axes)[:, None]
+        outside = np.maximum(np.linalg.norm(points, axis=2) - self.radius, 0).mean(0)
+        return np.column_stack(
+            [
+                position * self.slope_sd,
+                position * self.leverage_sd * FACTORS["leverage"],
+                (index - self.level) * np.sqrt(self.error_share) * FACTORS["shape"],
+                outside * self.bend * FACTORS["beyond"],
+                outside * self.spread * FACTORS["trend"],
+            ]
+        )
+
+    def own(self, members: Array, slope: Array) -> Array:
+        """The variance that reading the latents adds to an answer with this slope in them."""
+        apart = ((members - members.mean(0)) * slope).sum(2)
+        disagreement = (apart**2).sum(0) / max(len(members) - 1, 1)
+        typical = ((slope @ self.error) * slope).sum(1)
+        # Where the fitted f is flat, the true one need not be.
+        typical = np.maximum(typical, 0.3 * self.error_share * self.spread**2)
+        return FACTORS["members"] ** 2 * disagreement + FACTORS["latents"] ** 2 * typical
+
+    def difference(self, after: Linearised, before: Linearised) -> Linearised:
+        own = after.own + before.own
+        if after.z is not None and before.z is not None:
+            # Two readings of nearly the same features err alike.
+            gap = (((after.z - before.z) @ self.axes) ** 2).mean(1)
+            own = own * -np.expm1(-gap / (self.error_share + 1e-12))
+        changes = after.value - before.value, after.gradient - before.gradient
+        return Linearised(*changes, after.shared - before.shared, own)
