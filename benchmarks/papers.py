@@ -39,9 +39,10 @@ def section(study: Study, folder: Path) -> str:
         parts.append("\n".join(lines))
     finished = [done[cell.key] for cell in cells if cell.key in done]
     minutes = sum(result["cpu_seconds"] for result in finished) / 60
+    refused = [cell.name for cell in cells if "refusal" in done.get(cell.key, ())]
     parts.append(
-        f"{len(finished)} of {len(cells)} cells measured ({study.repetitions} repetitions), "
-        f"in {minutes:.1f} CPU-minutes."
+        f"{len(finished)} of {len(cells)} cells measured, in {minutes:.1f} CPU-minutes."
+        + (f" Refused as not identified: {'; '.join(refused)}." if refused else "")
     )
     return "\n\n".join(parts)
 

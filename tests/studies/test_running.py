@@ -140,6 +140,15 @@ def test_the_guides_own_methods_run_and_old_code_never_passes_for_new(
     assert "restart the worker" in output
 
 
+def test_a_refusal_is_a_result_that_is_named_and_not_tried_again(declare, tmp_path, scheduler):
+    path = declare(repetitions=1, panels={"unmoved": {"strength": 0}})
+    for expected in ("Ran 1 cells", "reused 1"):
+        result = study(path, tmp_path, scheduler)
+        assert result.exit_code == 0
+        assert expected in result.output
+        assert "Not identified, and so left out: linear, unmoved, seed 0" in result.output
+
+
 def test_results_outlive_a_store_that_fails(declare, tmp_path, scheduler, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "no-such-scheme://store")
     result = study(declare(repetitions=1), tmp_path, scheduler)

@@ -47,6 +47,8 @@ def study(name: str, quick: bool, repetitions: int | None, **running: Any) -> No
     outcome = run_study(declared, **running)
     for measure, table in as_text(declared, outcome.summary).items():
         click.echo(f"\n{LABELS[measure]}: median (range) over repetitions\n{table.to_string()}")
+    for cell, reason in outcome.refusals.items():
+        click.echo(f"Not identified, and so left out: {cell}. {reason}")
     click.echo(f"\nRan {outcome.ran} cells and reused {outcome.reused}. Wrote:")
     click.echo("\n".join(f"  {path}" for path in outcome.files))
     if outcome.tracking_failure:

@@ -77,7 +77,10 @@ def summarise(study: Study, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def as_text(study: Study, summary: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """For each measure, a table of "median (least to most)" with a row for each method."""
+    """For each measure, a table of "median (least to most)" with a row for each method.
+
+    An entry from fewer repetitions than the study's says how many it has.
+    """
     axis = study.sweep.parameter if study.sweep else "shift"
     tables = {}
     for measure, rows in summary.groupby("measure", sort=False):
@@ -86,10 +89,13 @@ def as_text(study: Study, summary: pd.DataFrame) -> dict[str, pd.DataFrame]:
             place = [row.panel, "" if np.isnan(row.x) else f"{axis} {row.x:g}"]
             column = cells.setdefault(", ".join(filter(None, place)), {})
             column[row.method] = f"{_short(row.median)} ({_short(row.min)} to {_short(row.max)})"
+            if row.repetitions < study.repetitions:
+                column[row.method] += f", n = {row.repetitions}"
         methods = [label for label in study.methods if label in set(rows["method"])]
         tables[str(measure)] = pd.DataFrame(cells).reindex(methods).fillna("")
     return tables
 
 
 def _short(value: float) -> str:
-    return np.format_float_positional(value, 3 if value > 0.5 else 2, fractional=False, trim="-")
+    digits = 3 if value >= 0.1 else 2
+    return np.format_float_positional(value, digits, fractional=False, trim="-")

@@ -25,12 +25,13 @@ STUDIES = Path("data", "studies")
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a run of a study went. `failures` holds the error of each failed cell, by its name."""
+    """How a run of a study went. `refusals` and `failures` say why cells have no numbers."""
 
     summary: pd.DataFrame
     files: list[Path]
     ran: int
     reused: int
+    refusals: dict[str, str]
     failures: dict[str, Failure]
     tracking_failure: str | None
 
@@ -84,7 +85,8 @@ def run_study(
     finally:
         tracker.end(status, files)
     ran = len(wanted) - len(failures)
-    return Outcome(summary, files, ran, len(reused), failures, tracker.failure)
+    refusals = {c.name: done[c.key]["refusal"] for c in cells if "refusal" in done.get(c.key, ())}
+    return Outcome(summary, files, ran, len(reused), refusals, failures, tracker.failure)
 
 
 def publish(study: Study, table: pd.DataFrame, folder: Path) -> tuple[pd.DataFrame, list[Path]]:

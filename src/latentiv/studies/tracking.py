@@ -49,7 +49,10 @@ class StudyTracker:
         if isinstance(result, Failure):
             tags["error"] = result.message[:_MOST_ERROR_LETTERS]
         else:
-            tags |= {"data": result["data"], "version": result["version"], "reused": str(reused)}
+            tags |= {
+                name: result[name] for name in ("data", "version", "refusal") if name in result
+            }
+            tags["reused"] = str(reused)
         child = self._store.start_run(cell.name, self._run, tags)
         child.log_params(cell.settings)
         if not isinstance(result, Failure):

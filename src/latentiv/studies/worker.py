@@ -9,7 +9,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from latentiv.errors import InputError
+from latentiv.errors import InputError, NotIdentifiedError
 from latentiv.project.runs import run_pipeline
 from latentiv.studies.declaration import Cell
 
@@ -53,19 +53,24 @@ def run_cell(cell: Cell, key: str, folder: str) -> Result | Failure:
 
 
 def _run(cell: Cell, folder: str) -> Result:
-    start, has_effects = time.process_time(), cell.method.second_stage is not None
+    start = time.process_time()
+    try:
+        result = _measure(cell, folder)
+    except NotIdentifiedError as error:
+        # A finding about the method on these rows, which another try would only repeat.
+        result = {"metrics": {}, "series": {}, "losses": {}, "refusal": str(error)}
+    seconds = time.process_time() - start
+    return result | {"cpu_seconds": seconds, "data": str(Path(folder, "data").resolve())}
+
+
+def _measure(cell: Cell, folder: str) -> Result:
+    has_effects = cell.method.second_stage is not None
     pipeline = "study_cell" if has_effects else "study_cell_latents"
     settings = {"simulation": cell.simulation, "method": cell.method}
     run = run_pipeline(pipeline, folder, settings | {"tracking": {"enabled": False}})
     measures, losses = run.load("latent_measures"), run.load("encoder_losses")
     if has_effects:
-        measures = {
-            kind: measures[kind] | more for kind, more in run.load("effect_measures").items()
-        }
+        effects = run.load("effect_measures")
+        measures = {kind: measures[kind] | effects[kind] for kind in measures}
         losses |= run.load("second_stage_losses")
-    return measures | {
-        "losses": losses,
-        "cpu_seconds": time.process_time() - start,
-        "data": str(Path(folder, "data").resolve()),
-        "version": run.version,
-    }
+    return measures | {"losses": losses, "version": run.version}
