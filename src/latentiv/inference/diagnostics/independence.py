@@ -14,7 +14,7 @@ from latentiv.linalg import gram, residualise
 ENCODER_ERROR = 0.04
 
 RULE = Rule(
-    matters=0.12,
+    matters=0.10,
     finding="The instruments explain {size} of how widely the treatment scatters around its "
     "expected value.",
     reassurance="The correction for confounding can treat all settings alike.",
@@ -23,6 +23,7 @@ RULE = Rule(
 )
 _LINEAR_RULE = replace(
     RULE,
+    matters=0.15,
     advice="The linear second stage's slopes do not need equal scatter, provided that the true "
     "effect is linear too. Predictions for given features and actions together do.",
 )
