@@ -41,7 +41,11 @@ class Factors:
         # An axis's sign is arbitrary. Fixing it by the data makes the columns' order irrelevant.
         scores = centred[:2_000] @ axes.astype(centred.dtype)
         axes *= np.where((scores * scores * scores).sum(0) < 0, -1.0, 1.0)
-        return cls(mean, axes, variances[kept], max(left / max(width - len(kept), 1), 0.0))
+        # Unless components were cut off, what is left is rounding and must not pass for noise.
+        rest = (
+            max(left, 0.0) / (width - len(kept)) if len(kept) == _MOST_COMPONENTS < width else 0.0
+        )
+        return cls(mean, axes, variances[kept], rest)
 
     def repair(self, values: Array, checked: Array) -> Array:
         """Fill gaps, and replace far cells of `checked` columns that the row contradicts.
