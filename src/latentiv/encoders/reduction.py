@@ -105,7 +105,9 @@ def _faint_directions(
     held_out = np.zeros(a.shape)
     for fold in np.unique(folds):
         inside = folds == fold
-        others = solve(weighted * ~inside[:, None]) / max(1 - inside.mean(), 1e-9)
+        # Residualised without the fold, or its own instruments come back through `known`.
+        shares = sample.weights * ~inside / sample.weights[~inside].sum()
+        others = solve(residualise(a, known, shares) * shares[:, None])
         held_out[inside] = (values @ others.astype(values.dtype))[inside]
     scores = residualise(held_out, known, sample.weights) * weighted
     kept = scores.sum(0) > 4.5 * np.sqrt((scores**2).sum(0))
