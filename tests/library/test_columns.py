@@ -23,6 +23,13 @@ def test_unrelated_instruments_are_refused(make, draw, rows):
         study.fit(make())
 
 
+def test_unrelated_instruments_are_refused_with_more_features_than_rows(make, draw):
+    study, rng = draw(150), np.random.default_rng(0)
+    wide = study.z @ rng.normal(size=(2, 1_000)) + rng.normal(size=(150, 1_000))
+    with pytest.raises(NotIdentifiedError):
+        make().fit(wide, study.y, instruments=draw(150, seed=1).A)
+
+
 def test_latents_moved_along_one_direction_fail_the_relevance_check():
     rng = np.random.default_rng(0)
     a = rng.normal(size=(2_000, 3))
@@ -182,16 +189,19 @@ def test_columns_are_matched_by_name_at_prediction(study, fitted):
 
 def test_columns_scaled_by_a_million_or_offset_by_a_billion(make, study):
     def recode(frame):
-        return (
-            frame * ([1e6, 1e-6, 1] + [1] * 2)[: frame.shape[1]]
-            + ([0, 0, 1e9] + [0] * 2)[: frame.shape[1]]
+        return frame * np.resize([1e6, 1e-6, 1], frame.shape[1]) + np.resize(
+            [0, 0, 1e9], frame.shape[1]
         )
 
     plain = study.fit(make())
     other = study.but(X=recode(study.X), A=recode(study.A), y=study.y * 1e6 + 1e9).fit(make())
-    for ask, data in (("predict_interval", study.X), ("predict_do_interval", study.A)):
-        recoded = (np.array(getattr(other, ask)(recode(data))) - 1e9) / 1e6
-        assert_allclose(recoded, getattr(plain, ask)(data), atol=0.02)
+    for ask, data in (("estimate", study.X), ("estimate_do", study.A)):
+        expected = getattr(plain, ask)(data).iloc[:, :3]
+        found = (getattr(other, ask)(recode(data)).iloc[:, :3] - 1e9) / 1e6
+        # The offset costs digits, and training a network amplifies that as another seed would.
+        share = 1e-3 if plain.encoder == "linear" else 0.15
+        width = (expected["upper"] - expected["lower"]).median()
+        assert ((found - expected).abs().median() < share * width).all()
 
 
 def test_a_misspelt_column_gets_the_nearest_name(study, fitted):

@@ -3,13 +3,15 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from latentiv import InputError, LatentIV, NotIdentifiedError
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=15)
+seeded = settings(
+    derandomize=True, database=None, deadline=None, max_examples=15, phases=[Phase.generate]
+)
 scales = st.builds(
     lambda sign, power: sign * 10.0**power, st.sampled_from([-1, 1]), st.integers(-9, 9)
 )

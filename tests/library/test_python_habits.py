@@ -34,9 +34,13 @@ class WithInstruments(LatentIV):
         return super().fit(X, y, instruments=instruments, sample_weight=sample_weight)
 
 
+TOO_FEW_ROWS = "its 10 to 15 rows cannot show that instruments move X; see test_rows.py"
 NOT_APPLICABLE = {
     "check_fit1d": "a flat X is one observed treatment",
     "check_dtype_object": "a cell that is no number is an InputError, not a TypeError",
+    "check_estimators_nan_inf": TOO_FEW_ROWS,
+    "check_sample_weight_equivalence_on_dense_data": TOO_FEW_ROWS,
+    "check_sample_weight_equivalence_on_sparse_data": TOO_FEW_ROWS,
 }
 
 

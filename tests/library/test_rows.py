@@ -152,10 +152,11 @@ def test_too_few_clusters_are_refused(study):
         study.fit(LatentIV(), clusters=np.arange(400) % 3)
 
 
-def test_a_weight_of_two_is_a_repeated_row(study):
-    study = study.but(X=study.X[["ph", "salt"]])
+@pytest.mark.parametrize(("encoder", "features"), [("identity", 2), ("linear", 5)])
+def test_a_weight_of_two_is_a_repeated_row(linear, study, encoder, features):
+    study = study.but(X=study.X.iloc[:, :features])
     weights = 1 + (study.y > 0).to_numpy()
-    model = LatentIV(encoder="identity", second_stage="linear")
+    model = linear(encoder=encoder)
     weighted = study.fit(model, sample_weight=weights).predict_do(study.A)
     repeated = study.take(np.repeat(np.arange(400), weights)).fit(model).predict_do(study.A)
     assert_allclose(weighted, repeated, atol=1e-8)

@@ -32,14 +32,15 @@ SPARSE_CELLS = Limit(
 )
 IMAGE_SIDE = Limit(1_024, "pixels along one side", "Shrink the images.")
 IMAGE_CHANNELS = Limit(64, "channels", "Keep the channels that matter.")
+# The stages solve dense systems in these columns, at a cost that grows with the cube.
 LEVELS = Limit(
-    2_000, "levels", "Merge rare levels; if it identifies groups of rows, pass it as `clusters`."
+    1_000, "levels", "Merge rare levels; if it identifies groups of rows, pass it as `clusters`."
 )
 ENCODED_COLUMNS = Limit(
-    4_000, "columns, counting one per category level", "Merge rare levels or leave columns out."
+    1_500, "columns, counting one per category level", "Merge rare levels or leave columns out."
 )
 ENCODED_CELLS = Limit(
-    500_000_000,
+    200_000_000,
     "cells, counting one column per category level",
     "Merge rare levels, or use fewer rows.",
 )
