@@ -14,6 +14,7 @@ _CONNECT_SECONDS = 10
 @contextmanager
 def connect(scheduler: str | None, workers: int | None = None) -> Iterator[Client]:
     """The cluster at that address, or single-threaded worker processes on this machine."""
+    logging.getLogger("distributed").setLevel(logging.ERROR)  # it narrates every connection
     if scheduler is None:
         client = Client(
             n_workers=workers,
