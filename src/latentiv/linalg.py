@@ -35,7 +35,7 @@ def whiten(values: Array, controls: Array, weights: Array) -> Array:
 
 
 def canonical(left: Array, right: Array, weights: Array) -> tuple[Array, Array]:
-    """Canonical correlations of two centred blocks, and the directions in `left` that reach them."""
+    """Canonical correlations of two centred blocks, and their directions in `left`."""
     whiten_left, whiten_right = (whitener(gram(side, side, weights)) for side in (left, right))
     directions, correlations, _ = np.linalg.svd(
         whiten_left @ gram(left, right, weights) @ whiten_right

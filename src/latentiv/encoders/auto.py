@@ -26,14 +26,18 @@ OVERRIDE: dict = {}
 
 class Auto:
     def fit(self, sample: Sample, context: Context) -> Representation:
+        if sample.x.ndim == 4:
+            from latentiv.encoders.images import fit_on_images
+
+            return fit_on_images(sample, context, self.fit)
         plan = replace(plan_for(sample, context.effort), **OVERRIDE)
         start = _best_start(sample, context, plan)
         rng = context.rng("judging")
         rows = some_rows(len(sample), _JUDGED_ROWS, rng)
-        if start.sample.x.shape[1] == start.latent_dim:
-            # Nothing to unmix or denoise: only a curved E[X | A] could call for a network.
-            if not curvature(_with(start, start.z, rows), rng):
-                return _straight(start, sample, context)
+        # With nothing to unmix or denoise, only a curved E[X | A] calls for a network.
+        bare = start.sample.x.shape[1] == start.latent_dim
+        if bare and not curvature(_with(start, start.z, rows), rng):
+            return _straight(start, sample, context)
         if len(start.shares) > 1 and start.shares[-1] < _SURE_SHARE:
             pilot = replace(plan, steps=min(plan.steps // 4, 250))
             z = _bent(start, pilot, context)[1]
@@ -43,7 +47,7 @@ class Auto:
                 start = linear_start(sample, fewer, start.reduction.columns, plan.members)
 
         members, z, losses = _bent(start, plan, context)
-        share = bend_share(_with(start, start.z, rows), z[rows], rng)
+        share = bend_share(_with(start, start.z, rows), z[rows], bare, rng)
         if share == 0:
             return replace(_straight(start, sample, context), losses=losses)
         members, z = _blend(start, members, z, share)

@@ -39,7 +39,12 @@ class Canonical:
             slopes = directions @ inverse @ directions.mT @ (xa.sum(0) - xa)
             return float((slopes * (2 * xa - xx @ slopes)).sum())
 
-        directions = max(map(solve, _RIDGES), key=held_out_fit)
+        # Among ridges that chance cannot tell apart, the largest lets in the least noise.
+        candidates = [solve(ridge) for ridge in _RIDGES]
+        fits = np.array([held_out_fit(candidate) for candidate in candidates])
+        chance = 6 * np.sqrt(latent_dim) / sample.effective_rows()
+        unexplained = 1 - min(fits.max() / latent_dim, 1.0)
+        directions = candidates[np.flatnonzero(fits >= fits.max() - chance * unexplained)[-1]]
         return cls(directions @ alignment(directions.mT[:, None] @ total @ directions[None]))
 
     def held_out(self, x: Array, folds: Array) -> Array:

@@ -17,6 +17,7 @@ from latentiv.sample import Array, Sample
 _CANDIDATES = 128
 _CURVED_LEVEL = 1e-3
 _HARMLESS_CURVATURE = 0.003
+_LEAST_T = 1.5
 _SHARES = (0.25, 0.5, 0.75, 1.0)
 
 
@@ -35,7 +36,7 @@ def curvature(latents: Sample, rng: np.random.Generator) -> float:
 
 
 def matching_losses(latents: Sample, order: Array) -> Array:
-    """For each row, the cross-entropy of picking its own instruments among others' by its latents."""
+    """Each row's cross-entropy of picking its own instruments among others by its latents."""
     weights = latents.weights
     z, a = (residualise(values, latents.c, weights) for values in (latents.x, latents.a))
     moved = a @ regress(a, z, weights)
@@ -49,11 +50,16 @@ def matching_losses(latents: Sample, order: Array) -> Array:
     return losses
 
 
-def bend_share(linear: Sample, bent: Array, rng: np.random.Generator) -> float:
-    """How much of the networks' departure from the linear latents the held-out rows support."""
+def bend_share(linear: Sample, bent: Array, must_repair: bool, rng: np.random.Generator) -> float:
+    """How much of the networks' departure from the linear latents the held-out rows support.
+
+    With `must_repair`, the networks count only if they remove most of the curvature in A.
+    """
     before, after = curvature(linear, rng), curvature(replace(linear, x=bent), rng)
     if after > 2 * before + _HARMLESS_CURVATURE:
         # Bending can predict A better merely because V is not normal, and that loses Z.
+        return 0.0
+    if must_repair and after > before / 2:
         return 0.0
     design = np.column_stack([linear.x, np.ones(len(bent))])
     straight = design @ regress(design, bent, linear.weights)
@@ -68,7 +74,7 @@ def bend_share(linear: Sample, bent: Array, rng: np.random.Generator) -> float:
     )
     mean = shares @ gains
     stderr = np.linalg.norm(cluster_sums(shares[:, None] * (gains - mean), linear.clusters), axis=0)
-    if (mean / stderr).max() < 1.0:
+    if (mean / stderr).max() < _LEAST_T:
         return 0.0
     # The members' mean is steadier than the single member that each row is scored by.
     return _SHARES[min(int(mean.argmax()) + 1, len(_SHARES) - 1)]

@@ -1,4 +1,4 @@
-"""Ridge regression with one prior variance for each group of columns, set by marginal likelihood."""
+"""Ridge regression with a prior variance for each group of columns, set by the evidence."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,9 @@ import numpy as np
 from scipy.linalg import block_diag, cho_factor, cho_solve, lapack
 
 from latentiv.sample import Array
+
+# A larger prior lets ridges cancel inside the data and explode outside it.
+_MOST_GROWTH = 10.0
 
 
 @dataclass(frozen=True)
@@ -32,12 +35,18 @@ class Posterior:
 
 
 def weigh_groups(
-    moments: Moments, counts: list[int], start: Array, fixed: Array, entry_costs: Array, rounds: int
+    moments: Moments,
+    counts: list[int],
+    start: Array,
+    fixed: Array,
+    entry_costs: Array,
+    least_shares: Array,
+    rounds: int,
 ) -> Posterior:
     """Maximise the evidence over the variances that are not `fixed`, by MacKay's updates.
 
-    A group stays only if it adds at least its entry cost to the log evidence, so that plain data
-    get a plain model.
+    A group stays only if it adds at least its entry cost to the log evidence, beyond what its
+    least share of the target's variance is worth, so that plain data get a plain model.
     """
     ends = np.cumsum(counts)
     # Smooth ridges are nearly collinear. Their leading directions lose nothing and solve faster.
@@ -64,14 +73,14 @@ def weigh_groups(
             gains = np.full(len(counts), np.inf)
             for index in np.flatnonzero(~fixed & (variances > 0)):
                 gains[index] = _gain(mean[member == index], inverse_root[:, member == index])
-            surplus = gains - entry_costs
+            surplus = gains - entry_costs - least_shares * moments.yy / noise / 2
             if surplus.min() >= 0 or step >= 10 * rounds - 1:
                 break
             variances[surplus.argmin()], last_change = 0.0, step
             continue
         size, freedom = (np.bincount(member, v, len(counts)) for v in (mean**2, resolved))
         update = np.where(fixed, 1.0, np.clip(size / np.maximum(freedom, 1e-12), 1e-2, 1e2) ** 1.4)
-        variances = np.minimum(variances * update, 1e4 * start)
+        variances = np.minimum(variances * update, _MOST_GROWTH * start)
         variances[~fixed & (freedom < 0.05) & (update < 1)] = 0.0
         if moments.noise is None:
             error = moments.yy - explained - noise * mean @ mean

@@ -1,7 +1,7 @@
-"""Ridge functions s(w . z + b) in families that extrapolate differently."""
+"""Ridge functions s(w . z + b), in families that extrapolate differently."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -9,122 +9,158 @@ from latentiv.records import record
 from latentiv.sample import Array, chunks
 from latentiv.stages.bases import Basis
 
-# Each profile with its derivative. Single precision makes the transcendental ones five times faster.
-PROFILES: dict[str, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
-    "line": (lambda t: t, np.ones_like),
-    "square": (np.square, lambda t: 2 * t),
-    "step": (lambda t: np.tanh(t.astype("f")), lambda t: 1 - np.tanh(t.astype("f")) ** 2),
-    "wave": (lambda t: np.cos(t.astype("f")), lambda t: -np.sin(t.astype("f"))),
-}
+Profile = Literal["line", "square", "step", "wave"]
+
 _BINS = 32
-# Steps lie mostly inside the data, where the data can speak about them.
-_STEP_SPREAD = 0.7
+# In standard deviations of a step's own projection: where steps lie, and where they level off.
+_STEP_SPREAD, _STEP_REACH = 0.5, 3.2
+_QUADRATIC_AXES = 10
+
+
+@record("ridges")
+class Ridges:
+    """Functions of one profile of the heights `points @ directions`, with `phases` added.
+
+    A step's height is first squeezed into `reach`, so that even a gentle step levels off near the
+    edge of the data. Single precision makes tanh and cos five times faster.
+    """
+
+    profile: Profile
+    directions: Array
+    phases: Array
+    reach: Array
+
+    def __len__(self) -> int:
+        return self.directions.shape[1]
+
+    def values(self, heights: Array) -> Array:
+        match self.profile:
+            case "line":
+                return heights
+            case "square":
+                return heights**2
+            case "wave":
+                return np.cos(heights.astype("f") + self.phases)
+            case "step":
+                return np.tanh(self._squeezed(heights) * self.reach + self.phases)
+
+    def derivatives(self, heights: Array) -> Array:
+        match self.profile:
+            case "line":
+                return np.ones_like(heights)
+            case "square":
+                return 2 * heights
+            case "wave":
+                return -np.sin(heights.astype("f") + self.phases)
+            case "step":
+                return (1 - self.values(heights) ** 2) * (1 - self._squeezed(heights) ** 2)
+
+    def _squeezed(self, heights: Array) -> Array:
+        return np.tanh(heights.astype("f") / self.reach)
+
+    def average(self, centres: Array, shifts: Array, weights: Array) -> Array:
+        """Each function sees the shifts along one direction, so a histogram of those will do."""
+        along, heights = shifts @ self.directions, centres @ self.directions
+        if self.profile in ("line", "square"):
+            mean = weights @ along
+            variance = weights @ (along - mean) ** 2 if self.profile == "square" else 0.0
+            return self.values(heights + mean) + variance
+        position = (along - along.min(0)) / (np.ptp(along, axis=0) + 1e-300)
+        bins = np.minimum(position * _BINS, _BINS - 1).astype(int)
+        cells = (bins * len(self) + np.arange(len(self))).ravel()
+        mass, sums = (
+            np.bincount(cells, (weights[:, None] * v).ravel(), _BINS * len(self)).reshape(_BINS, -1)
+            for v in (np.ones_like(along), along)
+        )
+        nodes = sums / np.maximum(mass, 1e-300)
+        blocks = chunks(len(centres), 16 * nodes.size)
+        return np.concatenate(
+            [(self.values(heights[b, None] + nodes) * mass).sum(1) for b in blocks]
+        )
 
 
 @record("ridge_basis")
 class RidgeBasis(Basis):
-    """`counts[i]` consecutive columns of `directions` and `offsets` have `profiles[i]`."""
+    """Groups of ridges of `points - mean`. The first group is the lines."""
 
-    profiles: list[str]
-    counts: list[int]
-    directions: Array
-    offsets: Array
+    mean: Array
+    groups: list[Ridges]
 
-    def _groups(self) -> Iterator[tuple[str, slice]]:
-        ends = np.cumsum(self.counts)
-        for profile, count, end in zip(self.profiles, self.counts, ends, strict=True):
-            yield profile, slice(end - count, end)
-
-    def _apply(self, heights: Array, order: int = 0) -> Array:
-        for profile, columns in self._groups():
-            heights[..., columns] = PROFILES[profile][order](heights[..., columns])
-        return heights
+    @property
+    def profiles(self) -> list[Profile]:
+        return [group.profile for group in self.groups]
 
     def __call__(self, points: Array) -> Array:
-        return self._apply(points @ self.directions + self.offsets)
+        centred = points - self.mean
+        return np.hstack([group.values(centred @ group.directions) for group in self.groups])
 
     def slope(self, points: Array, coef: Array, step: Array | None = None) -> Array:
-        return self._apply(points @ self.directions + self.offsets, 1) @ (self.directions * coef).T
+        centred, total = points - self.mean, np.zeros(points.shape)
+        own = np.split(coef, np.cumsum([len(group) for group in self.groups]))
+        for group, part in zip(self.groups, own, strict=False):
+            total += group.derivatives(centred @ group.directions) @ (group.directions * part).T
+        return total
 
     def average(self, centres: Array, shifts: Array, weights: Array) -> Array:
-        """Each function sees the shifts along one direction only, so a histogram of those will do."""
-        along = shifts @ self.directions
-        width = along.shape[1]
-        position = (along - along.min(0)) / (np.ptp(along, axis=0) + 1e-300)
-        cells = (
-            np.minimum(position * _BINS, _BINS - 1).astype(int) * width + np.arange(width)
-        ).ravel()
-        mass, sums = (
-            np.bincount(cells, (weights[:, None] * values).ravel(), _BINS * width).reshape(
-                _BINS, width
-            )
-            for values in (np.ones_like(along), along)
-        )
-        nodes = sums / np.maximum(mass, 1e-300)
-        heights = centres @ self.directions + self.offsets
-        return np.concatenate(
-            [
-                np.einsum("rbw,bw->rw", self._apply(heights[rows, None] + nodes), mass)
-                for rows in chunks(len(centres), 16 * _BINS * width)
-            ]
-        )
+        return np.hstack([g.average(centres - self.mean, shifts, weights) for g in self.groups])
 
     def only(self, kept: Array) -> "RidgeBasis":
         """The basis of the groups marked in `kept`."""
-        columns = np.repeat(kept, self.counts)
-        return RidgeBasis(
-            [profile for profile, keep in zip(self.profiles, kept, strict=True) if keep],
-            [count for count, keep in zip(self.counts, kept, strict=True) if keep],
-            self.directions[:, columns],
-            self.offsets[columns],
-        )
+        return RidgeBasis(self.mean, [self.groups[index] for index in np.flatnonzero(kept)])
 
 
 @dataclass(frozen=True)
 class Family:
-    """Random ridges of one profile. A higher `sharpness` bends faster; `share` sets their number."""
+    """Random ridges of one profile.
 
-    profile: str
+    A higher `sharpness` bends faster, `share` sets their number, and `isotropy` is how much of
+    their directions' law ignores where the function was seen to bend.
+    """
+
+    profile: Profile
     sharpness: float = 1.0
     share: float = 1.0
+    isotropy: float = 0.3
 
 
 @dataclass(frozen=True)
 class Frame:
-    """Standard coordinates: (points - mean) @ axes."""
+    """Coordinates of unit covariance: (points - mean) @ axes."""
 
     mean: Array
     axes: Array
 
 
 def draw_basis(
-    families: list[Family], frame: Frame, metric: Array, size: int, rng: np.random.Generator
+    families: list[Family], frame: Frame, bend: Array, size: int, rng: np.random.Generator
 ) -> RidgeBasis:
-    """Lines along the frame's axes, then the families, whose directions follow `metric`."""
-    dim = len(frame.mean)
-    parts = [(frame.axes, np.zeros(dim))]
+    """Lines along the frame's axes, then the families, whose directions follow `bend`.
+
+    `bend` is a covariance in the frame, with eigenvalues that average one.
+    """
+    dim, unused = len(frame.mean), np.zeros(0)
+    groups = [Ridges("line", frame.axes, unused, unused)]
     for family in families:
-        count = max(int(size * family.share), 4)
-        directions = family.sharpness * rng.normal(size=(dim, count)) / np.sqrt(dim)
+        values, axes = np.linalg.eigh(bend + family.isotropy * (np.eye(dim) - bend))
         if family.profile == "square":
-            directions = _quadratic_directions(dim)
-            offsets = np.zeros(directions.shape[1])
-        elif family.profile == "wave":
-            offsets = rng.uniform(0, 2 * np.pi, count)
+            raw = _quadratic_directions(dim)
         else:
-            reach = np.linalg.norm(metric @ directions, axis=0)
-            offsets = _STEP_SPREAD * reach * rng.normal(size=count)
-        parts.append((frame.axes @ metric @ directions, offsets))
-    directions, offsets = (np.hstack(part) for part in zip(*parts, strict=True))
-    profiles = ["line", *(family.profile for family in families)]
-    counts = [len(part[1]) for part in parts]
-    return RidgeBasis(profiles, counts, directions, offsets - frame.mean @ directions)
+            count = max(int(size * family.share), 4)
+            raw = family.sharpness * rng.normal(size=(dim, count)) / np.sqrt(dim)
+        directions = axes * np.sqrt(values) @ raw
+        sd = np.linalg.norm(directions, axis=0)
+        if family.profile == "wave":
+            phases = rng.uniform(0, 2 * np.pi, len(sd))
+        else:
+            phases = _STEP_SPREAD * sd * rng.normal(size=len(sd))
+        reach = (_STEP_REACH * sd).astype("f")
+        groups.append(Ridges(family.profile, frame.axes @ directions, phases.astype("f"), reach))
+    return RidgeBasis(frame.mean, groups)
 
 
 def _quadratic_directions(dim: int) -> Array:
-    """Unit vectors whose squares span all quadratics in the last ten coordinates, where a metric
-    has its longest axes."""
-    axes = np.eye(dim)[:, -10:]
+    """Unit vectors whose squares span the quadratics in the last, most bent, coordinates."""
+    axes = np.eye(dim)[:, -_QUADRATIC_AXES:]
     first, second = np.triu_indices(axes.shape[1], 1)
     diagonals = [axes[:, first] + sign * axes[:, second] for sign in (1, -1)]
     return np.hstack([axes, np.hstack(diagonals) / np.sqrt(2)])
