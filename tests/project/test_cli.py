@@ -54,7 +54,7 @@ def test_fit_leaves_the_librarys_model_a_report_and_a_summary(fitted, make_trial
     summary = json.loads((out / "summary.json").read_text())
     assert (summary["rows"], summary["latent_dim"]) == (400, 2)
     slope = summary["effects"]["action"]["a: per unit"]
-    assert 3.5 < slope["lower"] < slope["upper"] < 4.5  # a moves z0 by 2, whose effect is 2
+    assert 3 < slope["lower"] < 4 < slope["upper"] < 5  # a moves z0 by 2, whose effect is 2
     assert "trial.csv" in (out / "report.html").read_text()
     assert "Learn representation" in result.stderr
     assert summary["headline"] in result.stdout and "report.html" in result.stdout

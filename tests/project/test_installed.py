@@ -44,3 +44,8 @@ def test_fit_and_predict(tmp_path, copy_checkout, fit_arguments, trial_file, sou
     run(latentiv, "predict", "out/model", trial_file, "--do", "--out", "do.csv", cwd=work)
     assert pd.read_csv(work / "do.csv").shape == (400, 3)
     assert {path.name for path in work.iterdir()} <= {"dist", "env", "out", "do.csv"}
+
+    # A built-in study is found and its cells run in worker processes.
+    others = [f"--skip={method}" for method in ("InfoNCE", "Auxiliary", "default")]
+    run(latentiv, "study", "infoiv-recovery", "--quick", "--workers=1", *others, cwd=work)
+    assert (work / "data/studies/infoiv-recovery-quick/figure-2a.png").exists()
