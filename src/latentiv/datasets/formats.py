@@ -3,10 +3,13 @@
 import base64
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NewType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from kedro_datasets._typing import ImagePreview, JSONPreview, TablePreview
+from kedro_datasets.pandas.parquet_dataset import ParquetDataset
+from kedro_datasets.text import TextDataset
 from pydantic_core import to_json
 
 from latentiv.datasets.atomic import AtomicDataset
@@ -15,11 +18,6 @@ from latentiv.storage import load_record, save_record
 
 if TYPE_CHECKING:
     from latentiv.estimator import LatentIV
-
-# Kedro-Viz picks a viewer by the name of the type that `preview` returns.
-ImagePreview = NewType("ImagePreview", str)
-JSONPreview = NewType("JSONPreview", str)
-TablePreview = NewType("TablePreview", dict[str, Any])
 
 _PREVIEW_ROWS = 20
 
@@ -70,10 +68,10 @@ class TableDataset(AtomicDataset[pd.DataFrame]):
     """A table as Parquet."""
 
     def read(self, path: Path) -> pd.DataFrame:
-        return pd.read_parquet(path)
+        return ParquetDataset(filepath=str(path)).load()
 
     def write(self, data: pd.DataFrame, path: Path) -> None:
-        data.to_parquet(path)
+        ParquetDataset(filepath=str(path)).save(data)
 
     def preview(self) -> TablePreview:
         head = self.load().head(_PREVIEW_ROWS)
@@ -99,10 +97,15 @@ class PageDataset(AtomicDataset[str]):
     """An HTML page."""
 
     def read(self, path: Path) -> str:
-        return path.read_text("utf-8")
+        return self._text(path).load()
 
     def write(self, data: str, path: Path) -> None:
-        path.write_text(data, "utf-8")
+        self._text(path).save(data)
+
+    def _text(self, path: Path) -> TextDataset:
+        utf8 = {"encoding": "utf-8"}
+        options = {"open_args_load": utf8, "open_args_save": utf8}
+        return TextDataset(filepath=str(path), fs_args=options)
 
 
 def _outline(node: Any, arrays: dict[str, np.ndarray]) -> Any:

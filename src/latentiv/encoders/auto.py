@@ -14,14 +14,14 @@ from latentiv.encoders.judging import bend_share, curvature, latent_error, stren
 from latentiv.encoders.linear import LinearStart, linear_start
 from latentiv.encoders.plan import Plan, plan_for
 from latentiv.encoders.reduction import fitted_rows
-from latentiv.encoders.straightening import fit_straightener
+from latentiv.encoders.straightening import Straightener, fit_straightener
+from latentiv.encoders.tails import Stretch, fit_stretch
 from latentiv.errors import NotIdentifiedError
 from latentiv.linalg import canonical, gram, regress, residualise
 from latentiv.sample import Array, Context, Sample, chunks, some_rows
 
 _JUDGED_ROWS = 20_000
 _SURE_SHARE = 0.15  # a direction that adds this much of an instrument's variance is no bent copy
-OVERRIDE: dict = {}
 
 
 class Auto:
@@ -30,13 +30,13 @@ class Auto:
             from latentiv.encoders.images import fit_on_images
 
             return fit_on_images(sample, context, self.fit)
-        plan = replace(plan_for(sample, context.effort), **OVERRIDE)
+        plan = plan_for(sample, context.effort)
         start = _best_start(sample, context, plan)
         rng = context.rng("judging")
         rows = some_rows(len(sample), _JUDGED_ROWS, rng)
         # With nothing to unmix or denoise, only a curved E[X | A] calls for a network.
         bare = start.sample.x.shape[1] == start.latent_dim
-        if bare and not curvature(_with(start, start.z, rows), rng):
+        if bare and not _is_curved(_with(start, start.z, rows), rng):
             return _straight(start, sample, context)
         if len(start.shares) > 1 and start.shares[-1] < _SURE_SHARE:
             pilot = replace(plan, steps=min(plan.steps // 4, 250))
@@ -51,16 +51,19 @@ class Auto:
         if share == 0:
             return replace(_straight(start, sample, context), losses=losses)
         members, z = _blend(start, members, z, share)
-        straightener = fit_straightener(_with(start, z, some_rows(len(z), 5 * _JUDGED_ROWS, rng)))
-        if straightener:
-            z = np.concatenate([straightener(z[block]) for block in chunks(len(z), 512)])
-        encoder = EnsembleEncoder(start.reduction, members, straightener)
+        corrections, z = _corrected(start, z, rng)
+        encoder = EnsembleEncoder(start.reduction, members, corrections)
         error = latent_error(encoder.from_reduced, start.sample, start.reduction.factors)
         return Representation(encoder, Latents(z, np.ones(len(z), dtype=bool), error), losses)
 
 
 def _with(start: LinearStart, z: Array, rows: Array | slice) -> Sample:
     return replace(start.sample, x=z).take(rows)
+
+
+def _is_curved(latents: Sample, rng: np.random.Generator) -> bool:
+    """By a test against any curve, or by the straightener's, which is keener on gentle ones."""
+    return curvature(latents, rng) > 0 or fit_straightener(latents) is not None
 
 
 def _best_start(sample: Sample, context: Context, plan: Plan) -> LinearStart:
@@ -118,6 +121,23 @@ def _bent(
         for block in chunks(len(rows), 1024):
             z[rows[block]] = member(inputs[rows[block]])
     return members, z, losses
+
+
+def _corrected(
+    start: LinearStart, z: Array, rng: np.random.Generator
+) -> tuple[list[Straightener | Stretch], Array]:
+    """Corrections of few parameters, for the smooth errors that all members share."""
+    from latentiv.encoders.device import threads_for
+
+    corrections: list[Straightener | Stretch] = []
+    rows = some_rows(len(z), 5 * _JUDGED_ROWS, rng)
+    for fit in (fit_straightener, fit_stretch):
+        with threads_for():
+            correction = fit(_with(start, z, rows))
+        if correction:
+            corrections.append(correction)
+            z = np.concatenate([correction(z[block]) for block in chunks(len(z), 512)])
+    return corrections, z
 
 
 def _blend(

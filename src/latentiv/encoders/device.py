@@ -25,7 +25,7 @@ def choose_device(name: str, work: float) -> torch.device:
 
 
 @contextmanager
-def threads_for(work: float) -> Iterator[None]:
+def threads_for(work: float = 0) -> Iterator[None]:
     """One thread for small steps: on a busy machine each tiny product would wait for the others."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1 if work < _ONE_THREAD_WORK else threads)

@@ -7,6 +7,7 @@ import numpy as np
 from latentiv.encoders.base import Encoder
 from latentiv.encoders.reduction import Reduction
 from latentiv.encoders.straightening import Straightener
+from latentiv.encoders.tails import Stretch
 from latentiv.networks import Dense
 from latentiv.records import record
 from latentiv.sample import Array
@@ -42,11 +43,11 @@ class Member:
 
 @record("ensemble_encoder")
 class EnsembleEncoder(Encoder):
-    """Every member's latents pass through the same `straightener`, if there is one."""
+    """Every member's latents pass through the same `corrections`, in order."""
 
     reduction: Reduction
     networks: list[Member]
-    straightener: Straightener | None = None
+    corrections: list[Straightener | Stretch]
 
     @property
     def uses_controls(self) -> bool:
@@ -58,4 +59,6 @@ class EnsembleEncoder(Encoder):
     def from_reduced(self, reduced: Array, c: Array) -> Array:
         inputs = np.hstack([reduced, c]) if self.uses_controls else reduced
         z = np.stack([network(inputs) for network in self.networks])
-        return z if self.straightener is None else self.straightener(z)
+        for correction in self.corrections:
+            z = correction(z)
+        return z

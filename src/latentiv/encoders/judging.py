@@ -83,7 +83,7 @@ def bend_share(linear: Sample, bent: Array, must_repair: bool, rng: np.random.Ge
 def latent_error(
     members: Callable[[Array, Array], Array], reduced: Sample, factors: Factors
 ) -> Array:
-    """The covariance of the members' disagreement, plus that of the features' noise carried through.
+    """The covariance of the members' disagreement, plus the features' noise carried through.
 
     The noise is taken to be as large as the features' faintest components, if there are more of
     those than latents.

@@ -1,4 +1,4 @@
-"""The sizes and weights with which the default encoder is trained."""
+"""How much training each level of effort buys."""
 
 from dataclasses import dataclass, replace
 
@@ -9,25 +9,13 @@ from latentiv.sample import Effort, Sample
 
 @dataclass(frozen=True)
 class Plan:
-    """The contrast weight and the decay are the boldest ones; training backs off from them."""
+    """`steps` is for 10,000 rows. `gain` is how fast training reacts to overfitting."""
 
     members: int = 3
     steps: int = 1050
-    batch: int = 256
     hidden: tuple[int, ...] = (48, 48, 48)
     decoder_hidden: tuple[int, ...] = (64, 64)
-    outcome_width: int = 24
-    spare: int = 8
     rate: float = 0.02
-    decay: float = 60.0  # times one over the number of rows
-    contrast_weight: float = 14.0
-    outcome_weight: float = 1.0
-    first_floor: float = 0.3
-    last_floor: float = 0.01
-    input_whitening: float = 0.0
-    target_whitening: float = 0.5
-    caution: float = 0.7
-    tolerated_gap: float = 0.022
     gain: float = 0.1
 
 
@@ -41,7 +29,7 @@ _PLANS = {
 
 
 def plan_for(sample: Sample, effort: Effort) -> Plan:
-    """More rows support more detail, so they get more steps, though far from proportionally more."""
+    """More rows support more detail, so they get more steps, though far from in proportion."""
     plan, size = _PLANS[effort], len(sample) / 10_000
     steps = plan.steps * (size**0.2 if size < 1 else min(size, 200) ** 0.38)
     return replace(plan, steps=int(np.clip(steps, 200, None)))

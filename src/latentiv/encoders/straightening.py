@@ -72,7 +72,8 @@ def fit_straightener(latents: Sample) -> Straightener | None:
         total, seen = values[:, None] + noise, axes.T @ bend
         cost = (np.log(total) + seen**2 / total).sum() / 2 + _ENTRY_COST * (priors > 0).sum()
         pull = reach.T @ axes @ (seen / total)
-        return cost, -sum(p * to @ to.T @ pull for p, to in zip(priors, maps, strict=True))
+        prior = sum(p * to @ to.T for p, to in zip(priors, maps, strict=True))
+        return cost, -(prior @ pull)
 
     priors = np.zeros(len(maps))
     for degree in range(len(maps)):

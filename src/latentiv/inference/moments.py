@@ -76,7 +76,8 @@ def moment_test(
     # Residuals are smaller than the errors they stand for.
     inflation = len(weights) / freedom
 
-    flat = sums.reshape(len(sums), -1)
+    # The p-value is free of scale, and fourth powers of large outcomes would overflow.
+    flat = sums.reshape(len(sums), -1) / (np.abs(sums).max() + 1e-300)
     p_value = _sign_flip_p_value(flat @ flat.T, noise * inflation)
     white = (directions[:, kept] / np.sqrt(variances[kept])).T @ sums
     total, each = white.sum(0), white.reshape(-1, targets.shape[1])

@@ -25,9 +25,9 @@ _CONTROL = [
     Family("square"),
     Family("wave", 2.5, 0.5, isotropy=0.01),
 ]
-# The prior variance of f's line, as a share of the outcome's. Alone it is hardly shrunk. Beside
-# steps, which can rise as a line does, it must earn the right to keep rising outside the data.
-_LINE_ALONE, _LINE_BESIDE_STEPS = 2.0, 0.05
+# The prior variance of f's line, as a share of the outcome's. It is hardly shrunk, except beside
+# steps alone: those can rise as a line does, so it must earn the right to keep rising outside.
+_LINE_ALONE, _LINE_BESIDE_STEPS = 2.0, 0.006
 # A bend below this share of f's variance is what a good encoder's error would cause by itself.
 _LEAST_BEND = 0.002
 _NEWTON_STEPS = 3
@@ -87,7 +87,7 @@ class AutoStage:
             bends.append(_bend(fitted.control, v, fitted.control_coef, frames[1]))
             if number == len(budget.sizes) - 1:
                 found = fitted.effect.profiles if _is_bent(fitted, z) else []
-                line = _LINE_BESIDE_STEPS if "step" in found else _LINE_ALONE
+                line = _LINE_BESIDE_STEPS if set(found) == {"line", "step"} else _LINE_ALONE
                 families = [
                     [family for family in _EFFECT if family.profile in found],
                     [family for family in _CONTROL if family.profile in fitted.control.profiles],
@@ -122,7 +122,7 @@ def _is_bent(fitted: Additive, z: Array) -> bool:
 
 
 def _bend(basis: RidgeBasis, points: Array, coef: Array, frame: Frame) -> Array:
-    """The covariance of a fitted function's gradient in the frame, scaled to a mean variance of 1."""
+    """The covariance of a fitted function's gradient in the frame, with a mean variance of 1."""
     identity = np.eye(len(frame.mean))
     if len(basis.groups) == 1:
         return identity

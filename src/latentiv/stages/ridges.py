@@ -13,7 +13,7 @@ Profile = Literal["line", "square", "step", "wave"]
 
 _BINS = 32
 # In standard deviations of a step's own projection: where steps lie, and where they level off.
-_STEP_SPREAD, _STEP_REACH = 0.5, 3.2
+_STEP_SPREAD, _STEP_REACH = 0.5, 4.0
 _QUADRATIC_AXES = 10
 
 

@@ -86,7 +86,7 @@ def train_autoencoder(
     generator = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
     rows = torch.from_numpy(images).to(device)
     progress = tqdm(range(steps), "images", leave=False, disable=not context.progress)
-    with progress, threads_for(0), torch.enable_grad():
+    with progress, threads_for(), torch.enable_grad():
         for step in progress:
             batch = rows[torch.randint(len(rows), (_BATCH,), generator=generator, device=device)]
             codes = encode(batch.contiguous(memory_format=torch.channels_last), encoder)

@@ -15,6 +15,7 @@ from latentiv.errors import DivergenceError
 from latentiv.linalg import gram, regress, residualise, whiten, whitener
 from latentiv.networks import Dense, Scaler
 from latentiv.sample import Array, Context, Sample, chunks, some_rows
+from latentiv.training.caution import Caution
 from latentiv.training.latent_model import LatentModel, Residual, Shape, linear_map
 from latentiv.training.loop import draw_epoch
 from latentiv.training.network import Network
@@ -23,6 +24,13 @@ from latentiv.training.soap import Soap
 _START_ROWS = 10_000
 _REPORTS = 40
 _WATCHED_ROWS, _WATCH_EVERY = 768, 15
+_BATCH = 256
+_SPARE_FACTORS = 8
+_OUTCOME_WIDTH = 24
+# The boldest values, from which `Caution` backs off. The decay is divided by the number of rows.
+_CONTRAST_WEIGHT, _DECAY = 14.0, 60.0
+# A sharp likelihood chains the encoder to the decoder, so X's least noise variance falls gradually.
+_FIRST_FLOOR, _LAST_FLOOR = 0.3, 0.01
 
 
 def train_members(
@@ -33,47 +41,45 @@ def train_members(
     members, features = start.canonical.directions.shape[:2]
     controls = sample.c.shape[1]
     batches = 0 if start.reduction.batch is None else controls
-    shape = Shape(features, d, min(plan.spare, features - d), sample.a.shape[1], controls, batches)
-    work = 6 * members * plan.batch * sum(width**2 for width in plan.hidden)
+    spare = min(_SPARE_FACTORS, features - d)
+    shape = Shape(features, d, spare, sample.a.shape[1], controls, batches)
+    work = 6 * members * _BATCH * sum(width**2 for width in plan.hidden)
     device = choose_device(context.device, work)
 
-    table, input_scaler = _training_table(sample, shape, plan, rng)
+    table, input_scaler = _training_table(sample, shape, rng)
     few = some_rows(len(sample), _START_ROWS, rng)
     directions = start.canonical.directions * input_scaler.scale[:features, None]
     model = _initial_model(table[few], sample.weights[few], directions, shape, plan, rng, device)
-    effective_rows = sample.effective_rows()
-    decay = plan.decay / effective_rows
+    caution = Caution(sample.effective_rows(), plan.gain)
+    decay = _DECAY / caution.rows
     networks = [model.encoder.bend, model.encoder.linear, model.decoder.bend, model.outcome]
     free = [model.decoder.linear, model.prior]
     optimiser = Soap([(n, decay) for n in networks] + [(n, 0.0) for n in free])
 
     rows = torch.from_numpy(table).to(device)
     generator = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
-    size = min(plan.batch, int(len(sample) - np.bincount(start.folds).max()))
+    size = min(_BATCH, int(len(sample) - np.bincount(start.folds).max()))
     streams = [_batches(sample, start.folds != fold, size, rng) for fold in range(members)]
     watched = some_rows(len(sample), _WATCHED_ROWS, rng)
     watched_rows = rows[watched].expand(members, -1, -1)
     held_out = torch.from_numpy(start.folds[watched] == np.arange(members)[:, None]).to(device)
-    caution = plan.caution
     curves: dict[str, list[float]] = {}
     steps = tqdm(range(plan.steps), "encoder", leave=False, disable=not context.progress)
-    with steps, threads_for(0), torch.inference_mode():
+    with steps, threads_for(), torch.inference_mode():
         for step in steps:
             done = step / plan.steps
             if step % _WATCH_EVERY == 0:
                 surprise = model.surprise(watched_rows)
                 gap = float(surprise[held_out].mean() - surprise[~held_out].mean())
-                excess = gap / (plan.tolerated_gap + 7 / effective_rows) - 1
-                caution = float(np.clip(caution + plan.gain * np.clip(excess, -0.5, 3), 0, 1.6))
+                caution.observe(gap)
                 curves.setdefault("held-out gap", []).append(gap)
-                curves.setdefault("caution", []).append(caution)
-                model.contrast_weight = plan.contrast_weight / 4**caution
-                optimiser.decay_factor = 6**caution
+                curves.setdefault("caution", []).append(caution.level)
+                model.contrast_weight = _CONTRAST_WEIGHT * caution.contrast_factor
+                optimiser.decay_factor = caution.decay_factor
             picked = torch.from_numpy(np.concatenate([next(s) for s in streams])).to(device)
             batch = rows.index_select(0, picked).view(members, size, -1)
             noise = torch.randn(members, size, d + shape.spare, generator=generator, device=device)
-            # A sharp likelihood chains the encoder to the decoder, so it is sharpened gradually.
-            floor = plan.first_floor * (plan.last_floor / plan.first_floor) ** done
+            floor = _FIRST_FLOOR * (_LAST_FLOOR / _FIRST_FLOOR) ** done
             report = (plan.steps - 1 - step) % max(plan.steps // _REPORTS, 1) == 0
             for name, value in model.step(batch, noise, floor, report).items():
                 if not value.isfinite():
@@ -83,21 +89,17 @@ def train_members(
     return [_export(model, member, input_scaler) for member in range(members)], curves
 
 
-def _training_table(
-    sample: Sample, shape: Shape, plan: Plan, rng: np.random.Generator
-) -> tuple[Array, Scaler]:
+def _training_table(sample: Sample, shape: Shape, rng: np.random.Generator) -> tuple[Array, Scaler]:
     """Columns: the encoder's inputs, the decoder's targets, A given C, C, and Y."""
     few = sample.take(some_rows(len(sample), 10 * _START_ROWS, rng))
     mean, sd = few.x.mean(0, dtype=float), few.x.std(0, dtype=float) + 1e-12
 
-    def partly_white(power: float) -> Array:
-        return sd**power * np.sqrt(np.mean(sd ** (2 - 2 * power)))
-
+    # Faint components are mostly noise, so the inputs stay unwhitened, and the targets half so.
     inputs = Scaler(
         np.append(mean, np.zeros(shape.batches)),
-        np.append(partly_white(plan.input_whitening), np.ones(shape.batches)),
+        np.append(np.full_like(sd, np.sqrt(np.mean(sd**2))), np.ones(shape.batches)),
     )
-    targets, outcome = Scaler(mean, partly_white(plan.target_whitening)), Scaler.fit(few.y)
+    targets, outcome = Scaler(mean, np.sqrt(sd * sd.mean())), Scaler.fit(few.y)
     to_white = regress(few.exogenous, whiten(few.a, few.c, few.weights), few.weights)
     width = 2 * shape.features + shape.batches + shape.instruments + shape.controls + 1
     table = np.empty((len(sample), width), np.float32)
@@ -142,7 +144,7 @@ def _initial_model(
         starts.append((np.pad(encode, ((0, shape.batches), (0, 0))), decode, prior, spread[None]))
     encode, decode, prior, spread = map(np.stack, zip(*starts, strict=True))
 
-    widths = [shape.latents + shape.controls, plan.outcome_width, 1]
+    widths = [shape.latents + shape.controls, _OUTCOME_WIDTH, 1]
     return LatentModel(
         shape,
         Residual(encode, plan.hidden, size * (size + 3) // 2, rng, device),
@@ -150,8 +152,7 @@ def _initial_model(
         linear_map(prior, rng, device),
         Network(widths, "silu", rng, device, 2 * len(directions)),
         torch.tensor(spread, dtype=torch.float32, device=device),
-        plan.contrast_weight,
-        plan.outcome_weight,
+        _CONTRAST_WEIGHT,
     )
 
 

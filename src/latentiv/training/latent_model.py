@@ -17,6 +17,7 @@ from latentiv.training.network import Network
 
 START_LOG_SD = -1.5
 COUPLING = 0.3  # scales the posterior's off-diagonal entries
+FIT_FLOOR = 0.01  # keeps the log of the outcome's squared error from running away
 _NOISE_EVERY = 4
 
 
@@ -83,7 +84,6 @@ class LatentModel:
     outcome: Network  # f for every member, then h
     spread: Tensor  # of the starting latents, which the decoder and f divide by
     contrast_weight: float
-    outcome_weight: float
 
     def __post_init__(self) -> None:
         size, device = self.shape.latents + self.shape.spare, self.spread.device
@@ -179,6 +179,6 @@ class LatentModel:
         points = torch.cat([pad(z / spread, (0, c.shape[2])), torch.cat([v, c], 2)])
         error = self.outcome.forward(points).view(2, *y.shape).sum(0).sub_(y)
         fit = error.square().mean(1, keepdim=True)
-        slope = error.mul_(self.outcome_weight / (fit + 0.01)).repeat(2, 1, 1)
+        slope = error.div_(fit + FIT_FLOOR).repeat(2, 1, 1)
         in_z, in_v = self.outcome.to_inputs(self.outcome.backward(slope))[..., :d].chunk(2)
         return fit, in_z / spread, in_v.contiguous()
