@@ -1,6 +1,7 @@
 """The default encoder: a linear solution, bent by cross-fitted networks if held-out rows agree."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +21,6 @@ from latentiv.errors import NotIdentifiedError
 from latentiv.linalg import canonical, gram, regress, residualise
 from latentiv.sample import Array, Context, Sample, chunks, some_rows
 
-_JUDGED_ROWS = 20_000
 _SURE_SHARE = 0.15  # a direction that adds this much of an instrument's variance is no bent copy
 
 
@@ -33,7 +33,7 @@ class Auto:
         plan = plan_for(sample, context.effort)
         start = _best_start(sample, context, plan)
         rng = context.rng("judging")
-        rows = some_rows(len(sample), _JUDGED_ROWS, rng)
+        rows = some_rows(len(sample), plan.judged_rows, rng)
         # With nothing to unmix or denoise, only a curved E[X | A] calls for a network.
         bare = start.sample.x.shape[1] == start.latent_dim
         if bare and not _is_curved(_with(start, start.z, rows), rng):
@@ -51,7 +51,7 @@ class Auto:
         if share == 0:
             return replace(_straight(start, sample, context), losses=losses)
         members, z = _blend(start, members, z, share)
-        corrections, z = _corrected(start, z, rng)
+        corrections, z = _corrected(start, z, plan, rng)
         encoder = EnsembleEncoder(start.reduction, members, corrections)
         error = latent_error(encoder.from_reduced, start.sample, start.reduction.factors)
         return Representation(encoder, Latents(z, np.ones(len(z), dtype=bool), error), losses)
@@ -72,7 +72,7 @@ def _best_start(sample: Sample, context: Context, plan: Plan) -> LinearStart:
     straight, warped = fit_columns(sample.x[fitted_rows(sample, rng)])
     if len(warped.warped) <= len(warped.continuous) // 10:
         return linear_start(sample, context, straight, plan.members)
-    few = sample.take(some_rows(len(sample), _JUDGED_ROWS, rng))
+    few = sample.take(some_rows(len(sample), plan.judged_rows, rng))
 
     def attempt(columns: Columns, given: Context) -> tuple[float, float, LinearStart | None]:
         try:
@@ -107,7 +107,7 @@ def _bent(
     members, losses = train_members(start, plan, context)
     sample = start.sample
     inputs = sample.x if start.reduction.batch is None else np.hstack([sample.x, sample.c])
-    few = some_rows(len(sample), _JUDGED_ROWS, context.rng("alignment"))
+    few = some_rows(len(sample), plan.judged_rows, context.rng("alignment"))
     each = np.stack([member(inputs[few]) for member in members])
     means = each.mean(1, keepdims=True)
     centred = each - means
@@ -124,14 +124,14 @@ def _bent(
 
 
 def _corrected(
-    start: LinearStart, z: Array, rng: np.random.Generator
+    start: LinearStart, z: Array, plan: Plan, rng: np.random.Generator
 ) -> tuple[list[Straightener | Stretch], Array]:
     """Corrections of few parameters, for the smooth errors that all members share."""
     from latentiv.encoders.device import threads_for
 
     corrections: list[Straightener | Stretch] = []
-    rows = some_rows(len(z), 5 * _JUDGED_ROWS, rng)
-    for fit in (fit_straightener, fit_stretch):
+    rows = some_rows(len(z), 5 * plan.judged_rows, rng)
+    for fit in (fit_straightener, partial(fit_stretch, steps=plan.stretch_steps)):
         with threads_for():
             correction = fit(_with(start, z, rows))
         if correction:

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from latentiv.sample import Effort, Sample
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`steps` is for 10,000 rows. `gain` is how fast training reacts to overfitting."""
+    """`steps` is for 10,000 rows. `gain` is how fast training reacts to overfitting.
+
+    Choices are made on at most `judged_rows`, and corrections fitted on five times as many.
+    """
 
     members: int = 3
     steps: int = 1050
@@ -17,10 +18,20 @@ class Plan:
     decoder_hidden: tuple[int, ...] = (64, 64)
     rate: float = 0.02
     gain: float = 0.1
+    judged_rows: int = 20_000
+    stretch_steps: int = 18
 
 
 _PLANS = {
-    "quick": Plan(members=2, steps=260, decoder_hidden=(48, 48), rate=0.03, gain=0.2),
+    "quick": Plan(
+        members=2,
+        steps=190,
+        decoder_hidden=(48, 48),
+        rate=0.035,
+        gain=0.25,
+        judged_rows=3_000,
+        stretch_steps=6,
+    ),
     "standard": Plan(),
     "thorough": Plan(
         members=5, steps=4000, hidden=(96, 96, 96), decoder_hidden=(64, 64, 64), rate=0.012
@@ -32,4 +43,4 @@ def plan_for(sample: Sample, effort: Effort) -> Plan:
     """More rows support more detail, so they get more steps, though far from in proportion."""
     plan, size = _PLANS[effort], len(sample) / 10_000
     steps = plan.steps * (size**0.2 if size < 1 else min(size, 200) ** 0.38)
-    return replace(plan, steps=int(np.clip(steps, 200, None)))
+    return replace(plan, steps=int(max(steps, 190)))

@@ -25,7 +25,8 @@ _KNOTS, _KNOTS_OF_V = np.array([0.3, 0.8, 0.97]), np.array([0.1, 0.6])
 _ONSET = 4.0  # the squared distance past a knot at which half of its stretch is reached
 # Prior standard deviations of a log stretch: in every direction alike, and to one side.
 _PRIOR, _PRIOR_OF_V = (0.3, 0.07), (0.2, 0.2)
-_ITERATIONS = 18
+# Beyond the farthest training row a network guesses, so only this share of its reading counts.
+_BELIEVED = 0.3
 
 
 @record("stretch")
@@ -36,10 +37,15 @@ class Stretch:
     white: Array
     knots: Array
     coef: Array
+    edge: float
 
     def __call__(self, z: Array) -> Array:
-        log_factor = _log_factor((z - self.mean) @ self.white, self.knots, self.coef)[0]
-        return self.mean + (z - self.mean) * np.exp(log_factor)[..., None]
+        points = (z - self.mean) @ self.white
+        inside = self.edge / np.maximum(np.linalg.norm(points, axis=-1), self.edge)
+        factor = np.exp(_log_factor(points, self.knots, self.coef)[0])
+        return (
+            self.mean + (z - self.mean) * (factor * (inside + _BELIEVED * (1 - inside)))[..., None]
+        )
 
 
 def _log_factor(points: Points, knots: Points, coef: Points) -> tuple[Points, Points]:
@@ -51,7 +57,7 @@ def _log_factor(points: Points, knots: Points, coef: Points) -> tuple[Points, Po
     return (rising * past).sum(-1), (2 * _ONSET * rising * length / soft).sum(-1)
 
 
-def fit_stretch(latents: Sample) -> Stretch:
+def fit_stretch(latents: Sample, steps: int) -> Stretch:
     """The most probable stretch of the held-out latents `latents.x`."""
     import torch
 
@@ -59,7 +65,8 @@ def fit_stretch(latents: Sample) -> Stretch:
     weights, exogenous = latents.weights / latents.weights.sum(), latents.exogenous
     mean = weights @ z
     white = whitener(gram(z - mean, z - mean, weights))
-    knots = np.quantile(np.linalg.norm((z - mean) @ white, axis=1), _KNOTS)
+    lengths = np.linalg.norm((z - mean) @ white, axis=1)
+    knots = np.quantile(lengths, _KNOTS)
     prior = np.hstack(
         [
             np.outer(np.repeat(sds, [1, dim]), np.ones(len(places)))
@@ -105,6 +112,7 @@ def fit_stretch(latents: Sample) -> Stretch:
             jac=True,
             method="L-BFGS-B",
             bounds=[(-4, 4)] * prior.size,
-            options={"maxiter": _ITERATIONS},
+            options={"maxiter": steps},
         )
-    return Stretch(mean, white, knots, (best.x.reshape(prior.shape) * prior)[:, : len(knots)])
+    coef = (best.x.reshape(prior.shape) * prior)[:, : len(knots)]
+    return Stretch(mean, white, knots, coef, float(lengths.max()))

@@ -1,7 +1,7 @@
 """The errors that the stages' covariance misses: the encoder's, and those of leaving the data.
 
-These are partly bias, which no resampling shows. Each is a measured quantity times a factor in
-`FACTORS`; docs/intervals.md says how those were set and what coverage they give.
+These are partly bias, which no resampling shows. Each is a measured quantity times a factor;
+docs/intervals.md says how those were set and what coverage they give.
 """
 
 from dataclasses import dataclass
@@ -14,14 +14,8 @@ from latentiv.records import record
 from latentiv.sample import Array, Sample, some_rows
 from latentiv.stages.outcome import OutcomeModel
 
-FACTORS = {
-    "members": 1.5,
-    "latents": 1.5,
-    "shape": 1.0,
-    "leverage": 0.5,
-    "beyond": 1.0,
-    "trend": 0.1,
-}
+_MEMBERS, _LATENTS, _SHAPE = 1.5, 0.9, 0.55  # for reading the latents, and for f fitted on them
+_BEYOND, _TREND = 0.45, 0.025  # for f's bend and for all of f, per sd outside the data
 _MOST_ROWS = 20_000
 _INSIDE = 0.9  # the share of training latents that lie within `Allowances.radius`
 
@@ -59,7 +53,6 @@ class Allowances:
     axes: Array
     radius: float
     slope_sd: Array
-    leverage_sd: Array
     error: Array
     error_share: float
     level: float
@@ -88,7 +81,6 @@ class Allowances:
         doubt = 10 * np.exp(-np.maximum(t_squared - (a.shape[1] - len(axes) + 1), 0) / 2)
 
         error = np.zeros_like(axes) if error is None else error
-        error_shares = np.diag(axes.T @ error @ axes)
         z, shares = z[rows], shares[rows] / shares[rows].sum()
         index = outcome.effect_basis(z) @ outcome.coef[: outcome.effect_width(len(axes))]
         level = shares @ index
@@ -101,19 +93,14 @@ class Allowances:
             )
         )
         outcome_sd = 2.0 if outcome.logistic else outcome_sd
-        # Instruments divide an error of the latents by how weakly they move its direction.
-        leverage = np.sqrt(error_shares * (1 - correlations**2).clip(0) / len(axes)) / (
-            correlations + 0.02
-        )
         radius = np.quantile(np.linalg.norm((z - centre) @ axes, axis=1), _INSIDE)
         return cls(
             centre,
             axes,
             float(radius),
             outcome_sd * doubt,
-            outcome_sd * leverage,
             error,
-            float(error_shares.mean()),
+            float(np.diag(axes.T @ error @ axes).mean()),
             float(level),
             spread,
             bend,
@@ -127,10 +114,9 @@ class Allowances:
         return np.column_stack(
             [
                 position * self.slope_sd,
-                position * self.leverage_sd * FACTORS["leverage"],
-                (index - self.level) * np.sqrt(self.error_share) * FACTORS["shape"],
-                outside * self.bend * FACTORS["beyond"],
-                outside * self.spread * FACTORS["trend"],
+                (index - self.level) * np.sqrt(self.error_share) * _SHAPE,
+                outside * self.bend * _BEYOND,
+                outside * self.spread * _TREND,
             ]
         )
 
@@ -141,7 +127,7 @@ class Allowances:
         typical = ((slope @ self.error) * slope).sum(1)
         # Where the fitted f is flat, the true one need not be.
         typical = np.maximum(typical, 0.3 * self.error_share * self.spread**2)
-        return FACTORS["members"] ** 2 * disagreement + FACTORS["latents"] ** 2 * typical
+        return _MEMBERS**2 * disagreement + _LATENTS**2 * typical
 
     def difference(self, after: Linearised, before: Linearised) -> Linearised:
         own = after.own + before.own

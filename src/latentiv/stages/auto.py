@@ -30,6 +30,7 @@ _CONTROL = [
 _LINE_ALONE, _LINE_BESIDE_STEPS = 2.0, 0.006
 # A bend below this share of f's variance is what a good encoder's error would cause by itself.
 _LEAST_BEND = 0.002
+_WELL_MOVED = 0.1  # the share of variance that the instruments explain in their best direction
 _NEWTON_STEPS = 3
 
 
@@ -87,7 +88,8 @@ class AutoStage:
             bends.append(_bend(fitted.control, v, fitted.control_coef, frames[1]))
             if number == len(budget.sizes) - 1:
                 found = fitted.effect.profiles if _is_bent(fitted, z) else []
-                line = _LINE_BESIDE_STEPS if set(found) == {"line", "step"} else _LINE_ALONE
+                levelling = set(found) == {"line", "step"} and _well_moved(z, v, few)
+                line = _LINE_BESIDE_STEPS if levelling else _LINE_ALONE
                 families = [
                     [family for family in _EFFECT if family.profile in found],
                     [family for family in _CONTROL if family.profile in fitted.control.profiles],
@@ -114,6 +116,14 @@ def _design_effect(both: Sample) -> float:
     return max(float(clustered / (weights @ scores**2 + 1e-300).sum()), 1.0)
 
 
+def _well_moved(z: Array, v: Array, sample: Sample) -> bool:
+    """Under weak instruments a tight prior, and not the data, would settle the effect's slope."""
+    free = residualise(z, sample.c, sample.weights)
+    white = whitener(gram(free, free, sample.weights))
+    unmoved = np.linalg.eigvalsh(white @ gram(v, v, sample.weights) @ white)[0]
+    return bool(1 - unmoved > _WELL_MOVED)
+
+
 def _is_bent(fitted: Additive, z: Array) -> bool:
     effect = fitted.effect(z) @ fitted.effect_coef
     return bool(
@@ -124,7 +134,7 @@ def _is_bent(fitted: Additive, z: Array) -> bool:
 def _bend(basis: RidgeBasis, points: Array, coef: Array, frame: Frame) -> Array:
     """The covariance of a fitted function's gradient in the frame, with a mean variance of 1."""
     identity = np.eye(len(frame.mean))
-    if len(basis.groups) == 1:
+    if basis.straight:
         return identity
     slopes = basis.slope(points[:: len(points) // 2_000 + 1], coef)
     bend = np.cov(np.linalg.solve(frame.axes, slopes.T)).reshape(identity.shape)

@@ -10,6 +10,11 @@ from latentiv.sample import Array, chunks
 class Basis:
     """Maps points to (rows, functions). Subclasses are records that define `__call__`."""
 
+    @property
+    def straight(self) -> bool:
+        """Whether every function is known to be a line."""
+        return False
+
     def __call__(self, points: Array) -> Array:
         raise NotImplementedError
 
@@ -41,6 +46,10 @@ class LinearBasis(Basis):
     """The standardised coordinates."""
 
     scaler: Scaler
+
+    @property
+    def straight(self) -> bool:
+        return True
 
     def __call__(self, points: Array) -> Array:
         return self.scaler(points)

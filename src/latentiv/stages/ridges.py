@@ -90,6 +90,10 @@ class RidgeBasis(Basis):
     def profiles(self) -> list[Profile]:
         return [group.profile for group in self.groups]
 
+    @property
+    def straight(self) -> bool:
+        return len(self.groups) == 1
+
     def __call__(self, points: Array) -> Array:
         centred = points - self.mean
         return np.hstack([group.values(centred @ group.directions) for group in self.groups])

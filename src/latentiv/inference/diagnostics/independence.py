@@ -24,7 +24,7 @@ RULE = Rule(
 _LINEAR_RULE = replace(
     RULE,
     matters=0.15,
-    advice="The linear second stage's slopes do not need equal scatter, provided that the true "
+    advice="The fitted effect is linear, and its slopes do not need equal scatter, provided that the true "
     "effect is linear too. Predictions for given features and actions together do.",
 )
 
@@ -47,7 +47,7 @@ def check(evidence: Evidence) -> Check:
     )
     if test is None:
         return not_applicable("Not tested: there are too few rows for so many controls.")
-    variance = np.append(variance, variance[:dim])
+    outcome, variance = evidence.model.outcome, np.append(variance, variance[:dim])
     size = np.diag(test.explained) * variance / (variance + 2 * ENCODER_ERROR)
-    rule = RULE if evidence.model.linear_coefficients() is None else _LINEAR_RULE
+    rule = _LINEAR_RULE if outcome.effect_basis.straight and not outcome.logistic else RULE
     return rule.judge(size.max(), test.p_value)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from latentiv.inference.diagnostics.evidence import Evidence, affordable_features, whiten
+from latentiv.inference.diagnostics.evidence import Evidence
 from latentiv.inference.diagnostics.verdicts import Check, Rule, not_applicable
-from latentiv.inference.moments import GROUPS, MomentTest, kernel_features, moment_test
+from latentiv.inference.identification import bending
+from latentiv.inference.moments import MomentTest, moment_test
 from latentiv.networks import Scaler
 from latentiv.sample import Array, Sample
 
@@ -24,20 +25,17 @@ def kernel_moment_test(z: Array, a: Array, rng: np.random.Generator) -> MomentTe
     Gaussian kernel on `a`, in random features. It does not depend on affine maps of `z`. Where no
     curve is possible, as with one binary instrument, the p-value is 1.
     """
-    sample = Sample(z, z[:, 0], Scaler.fit(a)(a), np.zeros((len(z), 0)), np.ones(len(z)))
-    features = kernel_features(sample.a, affordable_features(sample, 96), rng)
-    test = _test(whiten(z, sample), features, sample, sample.folds(GROUPS, rng))
+    z, a = (Scaler.fit(values)(values) for values in (z, a))
+    test = bending(Sample(z, z[:, 0], a, np.zeros((len(z), 0)), np.ones(len(z))), rng)
     return test or MomentTest(1.0, np.zeros((z.shape[1],) * 2))
 
 
 def check(evidence: Evidence) -> Check:
-    test = _test(evidence.white_z, evidence.instrument_features, evidence.sample, evidence.groups)
+    sample, features = evidence.sample, evidence.instrument_features
+    regressors = np.hstack([sample.a, sample.c])
+    test = moment_test(evidence.white_z, features, regressors, sample.weights, evidence.groups)
     if test is None:
         return not_applicable(
             "Nothing to test: with binary or categorical instruments, any response is linear."
         )
     return RULE.judge(test.largest, test.p_value)
-
-
-def _test(z: Array, features: Array, sample: Sample, groups: Array) -> MomentTest | None:
-    return moment_test(z, features, np.hstack([sample.a, sample.c]), sample.weights, groups)
