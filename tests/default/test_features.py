@@ -10,6 +10,7 @@ from latentiv.encoders.dimension import moved_shares
 from latentiv.encoders.factors import Factors
 from latentiv.encoders.linear import linear_start
 from latentiv.encoders.straightening import fit_straightener
+from latentiv.encoders.tails import fit_stretch
 from latentiv.sample import Context
 from latentiv.simulation import latent_r2
 
@@ -84,3 +85,13 @@ def test_straightening_undoes_a_bend_and_leaves_straight_latents_alone(rng, as_s
     assert (straightener is None) == (bend == 0)
     if bend:
         assert 1 - latent_r2(straightener(bent), z) < (1 - latent_r2(bent, z)) / 4
+
+
+@pytest.mark.parametrize("law", ["normal", "heavy"])
+def test_flattened_tails_are_restored_and_true_ones_are_left(rng, as_sample, law):
+    a = rng.normal(size=(10_000, 2))
+    z = a + (rng.normal(size=a.shape) if law == "normal" else rng.standard_t(6, a.shape))
+    flat = z / np.sqrt(1 + 0.03 * (z**2).sum(1, keepdims=True))
+    restored, untouched = (fit_stretch(as_sample(seen, a), 18)(seen) for seen in (flat, z))
+    assert 1 - latent_r2(restored, z) < (1 - latent_r2(flat, z)) / 2
+    assert latent_r2(untouched, z) > 0.998

@@ -1,6 +1,5 @@
 """The default encoder's hand-written gradient and its optimiser."""
 
-import numpy as np
 import pytest
 import torch
 from torch.nn.functional import cross_entropy, pad, silu
@@ -100,21 +99,23 @@ def test_the_gradient_is_autograds(rng, controls, batches):
         torch.testing.assert_close(network.gradient, leaf.grad, rtol=2e-3, atol=2e-3)
 
 
-def test_soap_solves_an_ill_conditioned_regression_that_adam_does_not(rng):
-    turn = np.linalg.qr(rng.normal(size=(8, 8)))[0]
-    x = torch.tensor(rng.normal(size=(1, 200, 8)) * np.logspace(0, -1.4, 8) @ turn).float()
-    truth = torch.tensor(rng.normal(size=(8, 3))).float()
+def test_soap_starts_as_adam_and_ends_at_the_least_squares_solution(rng):
+    x, y = (torch.tensor(rng.normal(size=(1, 200, width))).float() for width in (8, 3))
+    x += x[..., :1].clone()
     network = Network([8, 3], "silu", rng, CPU)
-    weight = network.layers[0][0][0].clone().requires_grad_()
-    soap, adam = Soap([(network, 0.0)]), torch.optim.Adam([weight])
+    weight, bias = (part[0].clone().requires_grad_() for part in network.layers[0])
+    soap, adam = Soap([(network, 0.0)]), torch.optim.Adam([weight, bias], betas=(0.9, 0.99))
     for step in range(300):
         adam.param_groups[0]["lr"] = rate = 0.05 * (1 - step / 300)
-        network.backward(network.forward(x) - x @ truth)
+        network.backward(network.forward(x) - y)
         soap.step(rate)
-        adam.zero_grad()
-        (x @ (weight - truth)).square().sum().backward()
-        adam.step()
-    assert (network.layers[0][0][0] - truth).norm() < 0.1 < 0.5 < (weight - truth).norm()
+        if step < 3:  # before the first rotation
+            adam.zero_grad()
+            (x @ weight + bias - y).square().sum().backward()
+            adam.step()
+            torch.testing.assert_close(network.layers[0][0][0], weight, atol=1e-4, rtol=0)
+    solution = torch.linalg.lstsq(pad(x[0], (0, 1), value=1), y[0]).solution
+    torch.testing.assert_close(network.layers[0][0][0], solution[:-1], atol=2e-3, rtol=0)
 
 
 def test_caution_follows_the_held_out_gap():

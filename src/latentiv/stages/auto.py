@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from latentiv.inference.sandwich import cluster_sums
+from latentiv.inference.sandwich import cluster_sums, joint_covariance
 from latentiv.linalg import gram, residualise, whiten, whitener
 from latentiv.sample import Array, Context, Sample, some_rows
 from latentiv.stages.additive import Additive, fit_additive
@@ -61,8 +61,8 @@ class AutoStage:
         self, z: Array, v: Array, sample: Sample, first_stage: FirstStage, context: Context
     ) -> OutcomeModel:
         budget, rng, dim = _BUDGETS[context.effort], context.rng("second stage"), z.shape[1]
-        both = replace(sample, x=np.hstack([z, v]))
-        both = both.take(some_rows(len(both), budget.rows, rng))
+        everything = replace(sample, x=np.hstack([z, v]))
+        both = everything.take(some_rows(len(sample), budget.rows, rng))
         few = both.take(some_rows(len(both), budget.rows // 10, rng))
         z, v = np.hsplit(few.x, 2)
         # A V of mere rounding error must not be blown up to unit variance.
@@ -94,8 +94,11 @@ class AutoStage:
                     [family for family in _EFFECT if family.profile in found],
                     [family for family in _CONTROL if family.profile in fitted.control.profiles],
                 ]
+                if not any(families):
+                    both = everything  # lines alone are cheap on any number of rows
         assert fitted is not None
-        return fitted.outcome
+        z, v = np.hsplit(both.x, 2)
+        return replace(fitted.outcome, covariance=joint_covariance(fitted.outcome, z, v, both))
 
 
 def _frame(points: Array, weights: Array, least_sd: Array | float) -> Frame:

@@ -22,8 +22,8 @@ class OutcomeModel:
     `coef` runs over the effect basis, the control basis, the controls and a constant. `penalty`
     is the prior precision of each coefficient over the noise precision, with weights that average
     one; None stands for a weak ridge. `plug_in` marks a stage that regressed Y on the bases at
-    the first stage's fitted values. `covariance` is left to `steps.fit_second_stage`: it covers
-    `coef` followed by the first stage's coefficients.
+    the first stage's fitted values. `covariance` covers `coef` followed by the first stage's
+    coefficients; left at None, `steps.fit_second_stage` computes it from all rows.
     """
 
     effect_basis: Basis

@@ -71,16 +71,17 @@ class Method(BaseModel):
         settings = {"name": choice} if isinstance(choice, str) else choice
         if ":" in settings["name"]:
             # A method under development changes more often than its settings do.
-            return settings | {"source": _source_hash(inspect.getfile(type(method)))}
+            kind: type = type(method)
+            return settings | {"source": _source_hash(kind)}
         if isinstance(method, BaseModel):
             return settings | method.model_dump(mode="json")
         return settings | (vars(method) if is_dataclass(method) else {})
 
 
 @cache
-def _source_hash(file: str) -> str:
+def _source_hash(cls: type) -> str:
     """Cached, since a process keeps running the code that it imported, whatever the file says."""
-    return hashlib.sha256(Path(file).read_bytes()).hexdigest()[:12]
+    return hashlib.sha256(Path(inspect.getfile(cls)).read_bytes()).hexdigest()[:12]
 
 
 def _users_own(name: str, **settings: Any) -> Any:

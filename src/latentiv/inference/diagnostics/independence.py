@@ -24,8 +24,8 @@ RULE = Rule(
 _LINEAR_RULE = replace(
     RULE,
     matters=0.15,
-    advice="The fitted effect is linear, and its slopes do not need equal scatter, provided that the true "
-    "effect is linear too. Predictions for given features and actions together do.",
+    advice="The fitted effect is linear, and its slopes do not need equal scatter, provided that "
+    "the true effect is linear too. Predictions for given features and actions together do.",
 )
 
 
