@@ -16,8 +16,10 @@ from latentiv.sample import Array, Context, Sample
 from latentiv.stages.first_stage import FirstStage
 from latentiv.stages.outcome import OutcomeModel, SecondStageMethod
 from latentiv.stages.population import Population
+from latentiv.threads import sparing_threads
 
 
+@sparing_threads
 def learn_representation(
     sample: Sample, method: str | EncoderMethod, context: Context
 ) -> Representation:
@@ -32,6 +34,7 @@ def learn_representation(
     return representation
 
 
+@sparing_threads
 def fit_first_stage(latents: Latents, sample: Sample) -> FirstStage:
     checked = latents.for_checks()
     rows = checked.unseen if 0 < checked.unseen.sum() < len(sample) else slice(None)
@@ -44,6 +47,7 @@ def control_variables(first_stage: FirstStage, latents: Latents, sample: Sample)
     return latents.z - first_stage.mean(sample.a, sample.c)
 
 
+@sparing_threads
 def fit_second_stage(
     latents: Latents,
     v: Array,
@@ -59,6 +63,7 @@ def fit_second_stage(
     return replace(outcome, covariance=joint_covariance(outcome, latents.z, v, sample))
 
 
+@sparing_threads
 def assemble(
     encoder: Encoder,
     latents: Latents,

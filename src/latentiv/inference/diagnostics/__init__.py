@@ -16,12 +16,14 @@ from latentiv.inference.diagnostics.verdicts import QUESTIONS, Check, Diagnostic
 from latentiv.model import CausalModel
 from latentiv.sample import Context, Sample
 from latentiv.stages.outcome import SecondStageMethod
+from latentiv.threads import sparing_threads
 
 __all__ = ["QUESTIONS", "Check", "Diagnostics", "diagnose", "kernel_moment_test"]
 
 FEWEST_ROWS = 50
 
 
+@sparing_threads
 def diagnose(
     sample: Sample,
     latents: Latents,
