@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -127,7 +128,7 @@ class LatentIV(TransformerMixin, BaseEstimator):
     @suggesting
     def predict(self, X: Any, controls: Any = None) -> Values:
         """The structural effect f(Z), levelled so that its training mean is the outcome's."""
-        return answers.structural(self._parts, X, controls).value()
+        return answers.structural(self._bare, X, controls).value()
 
     @suggesting
     def predict_interval(
@@ -144,7 +145,7 @@ class LatentIV(TransformerMixin, BaseEstimator):
     @suggesting
     def effect(self, X0: Any, X1: Any, controls: Any = None) -> Values:
         """The change in outcome if the treatment moved from X0's to X1's. Either may be one row."""
-        return answers.effect(self._parts, X0, X1, controls).value()
+        return answers.effect(self._bare, X0, X1, controls).value()
 
     @suggesting
     def effect_interval(
@@ -156,7 +157,7 @@ class LatentIV(TransformerMixin, BaseEstimator):
     @suggesting
     def predict_do(self, A: Any, X: Any = None, controls: Any = None) -> Values:
         """E[Y | do(A=a)], averaged over the controls unless given; with X, E[Y | X, do(A=a)]."""
-        return answers.intervention(self._parts, A, X, controls).value()
+        return answers.intervention(self._bare, A, X, controls).value()
 
     @suggesting
     def predict_do_interval(
@@ -260,6 +261,10 @@ class LatentIV(TransformerMixin, BaseEstimator):
     def _parts(self) -> Fitted:
         check_is_fitted(self)
         return self._fitted
+
+    @property
+    def _bare(self) -> Fitted:
+        return replace(self._parts, model=self._parts.model.without_errors())
 
     def _adopt(self, fitted: Fitted) -> Self:
         self._fitted = fitted

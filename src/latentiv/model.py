@@ -39,6 +39,10 @@ class CausalModel:
     def latent_dim(self) -> int:
         return self.first_stage.coef.shape[1]
 
+    def without_errors(self) -> "CausalModel":
+        """The same estimates in a fraction of the time, with NaN for their standard errors."""
+        return replace(self, outcome=replace(self.outcome, covariance=None))
+
     def transform(self, x: Array, c: Array | None = None) -> Array:
         return self.encoder.encode(x, self._controls(c, len(x)))
 
@@ -86,6 +90,12 @@ class CausalModel:
     def _step(self) -> Array:
         return 1e-4 * self.decoder.latents.scale
 
+    def _slope(self, z: Array) -> Array:
+        """The gradient of f, which only errors need."""
+        if self.outcome.covariance is None:
+            return np.zeros_like(z)
+        return self.outcome.effect_basis.slope(z, self._effect_coef, self._step)
+
     @cached_property
     def _few_people(self) -> Population:
         return self.population.thinned(_LOGISTIC_PEOPLE)
@@ -102,8 +112,8 @@ class CausalModel:
         return lambda rows: self._structural(z[None, rows], False)
 
     def _structural(self, members: Array, encoded: bool) -> Linearised:
-        z, basis = members.mean(0), self.outcome.effect_basis
-        columns, slope = basis(z), basis.slope(z, self._effect_coef, self._step)
+        z = members.mean(0)
+        columns, slope = self.outcome.effect_basis(z), self._slope(z)
         index = columns @ self._effect_coef
         if self.outcome.logistic:
             people = self.population.thinned(4 * _LOGISTIC_PEOPLE)
@@ -130,7 +140,7 @@ class CausalModel:
             design = outcome.design(z, v, controls[rows])
             control_coef = outcome.coef[width : design.shape[1] - 1 - controls.shape[1]]
             of_h = outcome.control_basis.slope(v, control_coef, self._step)
-            slope = of_h + outcome.effect_basis.slope(z, self._effect_coef, self._step)
+            slope = of_h + self._slope(z)
             gradient = np.hstack(
                 [design, self._through_first_stage(a[rows], controls[rows], -of_h)]
             )
@@ -165,9 +175,7 @@ class CausalModel:
                 design[:, first_control:-1] = controls[rows]
                 value, gain = design @ self.outcome.coef, np.ones((len(centres), 1))
                 index = design[:, :width] @ self._effect_coef
-            slope = np.mean(
-                [basis.slope(centres + s, self._effect_coef, self._step) for s in cross], 0
-            )
+            slope = np.mean([self._slope(centres + shift) for shift in cross], 0)
             first = self._through_first_stage(a[rows], controls[rows], slope * gain)
             shared = self.allowances.shared(centres, index, cross)
             return Linearised(value, np.hstack([design, first]), shared * gain)
@@ -216,11 +224,12 @@ class CausalModel:
         self, count: int, question: Question, limits: tuple[float, float] = (0.0, 1.0)
     ) -> Estimate:
         covariance = self.outcome.covariance
-        assert covariance is not None
-        value, variance = np.empty(count), np.empty(count)
-        for rows in chunks(count, len(covariance)):
+        value, variance = np.empty(count), np.full(count, np.nan)
+        for rows in chunks(count, len(self.outcome.coef) + self.first_stage.coef.size):
             answer = question(rows)
-            value[rows], variance[rows] = answer.value, answer.variance(covariance)
+            value[rows] = answer.value
+            if covariance is not None:
+                variance[rows] = answer.variance(covariance)
         return Estimate(
             value,
             np.sqrt(np.maximum(variance, 0)),

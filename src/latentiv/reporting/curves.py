@@ -93,7 +93,7 @@ def _sweep(column: Covariate) -> list[Any]:
 
 
 def _naive_do(model: CausalModel, sample: Sample, a: Array) -> Array:
-    value = naive_model(model, sample).predict_do(a).value
+    value = naive_model(model, sample).without_errors().predict_do(a).value
     return np.clip(value, 0, 1) if model.outcome.logistic else value
 
 
