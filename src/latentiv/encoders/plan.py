@@ -34,7 +34,7 @@ _PLANS = {
     ),
     "standard": Plan(),
     "thorough": Plan(
-        members=5, steps=4000, hidden=(96, 96, 96), decoder_hidden=(64, 64, 64), rate=0.012
+        members=5, steps=6000, hidden=(96, 96, 96), decoder_hidden=(64, 64, 64), rate=0.012
     ),
 }
 

@@ -45,8 +45,8 @@ class Allowances:
     """All in units of the outcome's index. `axes` turns centred latents into canonical ones.
 
     `slope_sd` is the doubt about f's slope along each of them. `error` is the covariance of the
-    latents' error and `error_share` its size against their variance. `bend` and `spread` are the
-    sds of f's curved part and of all of f.
+    latents' error, `error_share` its size against their variance, and `effect_share` what it does
+    to f against f's variance. `bend` and `spread` are the sds of f's curved part and of all of f.
     """
 
     centre: Array
@@ -55,6 +55,7 @@ class Allowances:
     slope_sd: Array
     error: Array
     error_share: float
+    effect_share: float
     level: float
     spread: float
     bend: float
@@ -80,9 +81,14 @@ class Allowances:
         # The interval for a ratio has no bounds once its denominator may be zero.
         doubt = 10 * np.exp(-np.maximum(t_squared - (a.shape[1] - len(axes) + 1), 0) / 2)
 
-        error = np.zeros_like(axes) if error is None else error
+        # The latents' error is part of the control variables, so it cannot exceed them.
+        to_v = axes / np.sqrt(np.maximum(1 - correlations**2, 1e-9))
+        sizes, turn = np.linalg.eigh(to_v.T @ (0 * axes if error is None else error) @ to_v)
+        back = turn.T @ np.linalg.inv(to_v)
+        error = back.T * sizes.clip(0, 1) @ back
         z, shares = z[rows], shares[rows] / shares[rows].sum()
-        index = outcome.effect_basis(z) @ outcome.coef[: outcome.effect_width(len(axes))]
+        basis, coef = outcome.effect_basis, outcome.coef[: outcome.effect_width(len(axes))]
+        index, slopes = basis(z) @ coef, basis.slope(z[:: len(z) // 1_000 + 1], coef, 1e-4 * scale)
         level = shares @ index
         spread, bend, outcome_sd = (
             float(np.sqrt(shares @ values**2))
@@ -101,6 +107,7 @@ class Allowances:
             outcome_sd * doubt,
             error,
             float(np.diag(axes.T @ error @ axes).mean()),
+            float(min(((slopes @ error) * slopes).sum(1).mean() / (spread**2 + 1e-300), 1.0)),
             float(level),
             spread,
             bend,
@@ -114,7 +121,7 @@ class Allowances:
         return np.column_stack(
             [
                 position * self.slope_sd,
-                (index - self.level) * np.sqrt(self.error_share) * _SHAPE,
+                (index - self.level) * np.sqrt(self.effect_share) * _SHAPE,
                 outside * self.bend * _BEYOND,
                 outside * self.spread * _TREND,
             ]

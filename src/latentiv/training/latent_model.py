@@ -143,7 +143,7 @@ class LatentModel:
         self.encoder.backward(torch.cat([in_mean, in_log_sd, in_coupling], 2))
         self.prior.backward(in_v.add_(v).neg_())
         in_loadings = a.mT @ in_free.add_(in_moved, alpha=self.contrast_weight)
-        self.prior.split(self.prior.gradient)[0][0][:, : shape.instruments] += in_loadings
+        self.prior.layer_gradients[0][0][:, : shape.instruments] += in_loadings
         if not report:
             return {}
         distance = v.square().sum(2) + mean[..., d:].square().sum(2)

@@ -52,7 +52,7 @@ class Network:
         self.values = torch.tensor(flat, dtype=torch.float32, device=device)
         self.gradient = torch.zeros_like(self.values)
         self.layers = self.split(self.values)
-        self._layer_gradients = self.split(self.gradient)
+        self.layer_gradients = self.split(self.gradient)
         self._inputs: list[Tensor] = []
         self._sums: list[Tensor] = []
 
@@ -84,7 +84,7 @@ class Network:
         Returns the slope in the first layer's outputs, which `to_inputs` carries further.
         """
         for depth in reversed(range(len(self.layers))):
-            inputs, (of_weight, of_bias) = self._inputs[depth], self._layer_gradients[depth]
+            inputs, (of_weight, of_bias) = self._inputs[depth], self.layer_gradients[depth]
             torch.bmm(inputs.mT, slope, out=of_weight)
             torch.sum(slope, 1, keepdim=True, out=of_bias)
             if depth:
