@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from latentiv.encoders.base import Encoder
-from latentiv.encoders.reduction import Reduction
+from latentiv.encoders.reduction import ReducedEncoder, Reduction
 from latentiv.encoders.straightening import Straightener
 from latentiv.encoders.tails import Stretch
 from latentiv.networks import Dense
@@ -42,19 +41,12 @@ class Member:
 
 
 @record("ensemble_encoder")
-class EnsembleEncoder(Encoder):
+class EnsembleEncoder(ReducedEncoder):
     """Every member's latents pass through the same `corrections`, in order."""
 
     reduction: Reduction
     networks: list[Member]
     corrections: list[Straightener | Stretch]
-
-    @property
-    def uses_controls(self) -> bool:
-        return self.reduction.batch is not None
-
-    def encode_block(self, x: Array, c: Array) -> Array:
-        return self.from_reduced(self.reduction(x, c), c)
 
     def from_reduced(self, reduced: Array, c: Array) -> Array:
         inputs = np.hstack([reduced, c]) if self.uses_controls else reduced

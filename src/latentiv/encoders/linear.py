@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from latentiv.encoders.base import Encoder, Latents, Representation
+from latentiv.encoders.base import Latents, Representation
 from latentiv.encoders.canonical import Canonical
 from latentiv.encoders.columns import Columns, fit_columns
 from latentiv.encoders.dimension import moved_shares
 from latentiv.encoders.judging import latent_error
 from latentiv.encoders.reduction import (
     LEADING,
+    ReducedEncoder,
     Reduction,
     fitted_rows,
     reduce_features,
@@ -24,18 +25,11 @@ from latentiv.sample import Array, Context, Sample
 
 
 @record("linear_encoder")
-class LinearEncoder(Encoder):
+class LinearEncoder(ReducedEncoder):
     """`directions` is (members, reduced features, latents)."""
 
     reduction: Reduction
     directions: Array
-
-    @property
-    def uses_controls(self) -> bool:
-        return self.reduction.batch is not None
-
-    def encode_block(self, x: Array, c: Array) -> Array:
-        return self.from_reduced(self.reduction(x, c), c)
 
     def from_reduced(self, reduced: Array, c: Array) -> Array:
         return reduced @ self.directions

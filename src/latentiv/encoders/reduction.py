@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import chdtri
 
+from latentiv.encoders.base import Encoder
 from latentiv.encoders.columns import Columns
 from latentiv.encoders.factors import FAR, Factors
 from latentiv.errors import NotIdentifiedError
@@ -32,6 +33,22 @@ class Reduction:
     def __call__(self, x: Array, c: Array) -> Array:
         reduced = self.clean(x) @ self.projection
         return reduced if self.batch is None else reduced - c @ self.batch
+
+
+class ReducedEncoder(Encoder):
+    """An encoder that starts with a reduction. Subclasses define `from_reduced`."""
+
+    reduction: Reduction
+
+    @property
+    def uses_controls(self) -> bool:
+        return self.reduction.batch is not None
+
+    def encode_block(self, x: Array, c: Array) -> Array:
+        return self.from_reduced(self.reduction(x, c), c)
+
+    def from_reduced(self, reduced: Array, c: Array) -> Array:
+        raise NotImplementedError
 
 
 def fitted_rows(sample: Sample, rng: np.random.Generator) -> Array | slice:
