@@ -8,6 +8,10 @@ class InputError(ValueError):
     """The data or settings cannot be used as given."""
 
 
+class MissingColumnError(InputError):
+    """A table lacks a column that is needed."""
+
+
 class NotIdentifiedError(ValueError):
     """The instruments do not pin down the effect that was asked for."""
 

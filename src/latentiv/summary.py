@@ -35,10 +35,11 @@ class Summary(str):
 def summarize(fitted: Fitted, level: float) -> Summary:
     outcome = fitted.schema.outcome.name
     treatments, actions = _treatments(fitted, level), _actions(fitted, level)
+    changed = f"the chance of {outcome}" if fitted.model.outcome.logistic else outcome
     curved = "" if fitted.model.linear_coefficients() else ", near its mean"
     sections = {
-        f"Change in {outcome} per unit of each treatment{curved}": treatments,
-        f"Change in {outcome} from setting each instrument, the others at typical values": actions,
+        f"Change in {changed} per unit of each treatment{curved}": treatments,
+        f"Change in {changed} from setting each instrument, the others at typical values": actions,
     }
     notes = [*_meanings(fitted), *fitted.schema.notes]
     if fitted.checks is not None:
@@ -139,12 +140,22 @@ def _number(value: float) -> str:
     return f"{value:.4g}"
 
 
+def _p_value(value: float) -> str:
+    return "<1e-16" if value < 1e-16 else "" if np.isnan(value) else f"{value:.2g}"
+
+
+_SHOWN: dict[str, Any] = {
+    "float_format": _number,
+    "formatters": {"p_value": _p_value},
+    "na_rep": "",
+    "max_rows": ROWS_SHOWN,
+}
+
+
 def _text(title: str, facts: list[str], tables: dict[str, pd.DataFrame], notes: list[str]) -> str:
     lines = [title, "=" * TEXT_WIDTH, *facts]
     for heading, table in tables.items():
-        body = table.rename_axis(None).to_string(
-            float_format=_number, na_rep="", max_rows=ROWS_SHOWN, col_space=9
-        )
+        body = table.rename_axis(None).to_string(**_SHOWN, col_space=9)
         lines += ["", heading, "-" * TEXT_WIDTH, body]
     if notes:
         lines += ["", *(fill(note, TEXT_WIDTH, subsequent_indent="  ") for note in notes)]
@@ -154,9 +165,7 @@ def _text(title: str, facts: list[str], tables: dict[str, pd.DataFrame], notes: 
 def _html(title: str, facts: list[str], tables: dict[str, pd.DataFrame], notes: list[str]) -> str:
     parts = [f"<h4>{escape(title)}</h4>", f"<p>{'<br>'.join(map(escape, facts))}</p>"]
     for heading, table in tables.items():
-        body = table.rename_axis(None).to_html(
-            float_format=_number, na_rep="", max_rows=ROWS_SHOWN, border=0
-        )
+        body = table.rename_axis(None).to_html(**_SHOWN, border=0)
         parts += [f"<p><strong>{escape(heading)}</strong></p>", body]
     parts += [f"<p>{escape(note)}</p>" for note in notes]
     # The classes keep MathJax from reading a dollar sign in a column's name as a formula.

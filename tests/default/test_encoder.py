@@ -79,3 +79,11 @@ def test_sprites_are_recovered_and_drawn_back():
     z = model.transform(truth.test.x)
     assert latent_r2(z, truth.test.z) > 0.95
     assert (model.inverse_transform(z) - truth.test.x).var() < 0.2 * truth.test.x.var(0).mean()
+
+
+def test_a_weak_instrument_is_not_drowned_by_many_noisy_features(rng):
+    a, v = rng.normal(size=(1_500, 2)), rng.normal(size=(1_500, 1))
+    z = 0.15 * a[:, :1] + v
+    x = z * rng.normal(size=40) + rng.normal(size=(1_500, 40))
+    model = LatentIV(effort="quick").fit(x, (z - v)[:, 0] + rng.normal(size=1_500), instruments=a)
+    assert np.corrcoef(model.transform(x)[:, 0], z[:, 0])[0, 1] > 0.9

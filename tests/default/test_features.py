@@ -95,3 +95,11 @@ def test_flattened_tails_are_restored_and_true_ones_are_left(rng, as_sample, law
     restored, untouched = (fit_stretch(as_sample(seen, a), 18)(seen) for seen in (flat, z))
     assert 1 - latent_r2(restored, z) < (1 - latent_r2(flat, z)) / 2
     assert latent_r2(untouched, z) > 0.998
+
+
+@pytest.mark.parametrize("rows", [300, 1_500])
+def test_luck_among_many_features_does_not_count_as_a_latent(rng, as_sample, rows):
+    a = rng.normal(size=(rows, 4))
+    z = a[:, :2] + rng.normal(size=(rows, 2))
+    x = z @ rng.normal(size=(2, 40)) + rng.normal(size=(rows, 40))
+    assert linear_start(as_sample(x, a), Context()).latent_dim == 2

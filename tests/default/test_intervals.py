@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from linearmodels.datasets import card, mroz
+from scipy.stats import linregress
 
 from latentiv import LatentIV
 from latentiv.simulation import Design, simulate
@@ -68,3 +69,13 @@ def test_learned_latents_intervals_cover_without_being_vast():
             widths.append((answer["upper"] - answer["estimate"]).median() / error)
     assert np.reshape(covered, (-1, 2)).mean(0).min() > 0.85
     assert 1.3 < np.median(widths) < 3.5
+
+
+def test_noisy_features_do_not_widen_a_straight_effect_of_an_action(rng):
+    a, v = rng.normal(size=(2, 1_500))
+    x = 0.5 * (a + v)[:, None] + rng.normal(size=(1_500, 5))
+    y = a - 0.5 * v + 0.5 * rng.normal(size=1_500)
+    ours = LatentIV(effort="quick").fit(x, y, instruments=a).summary().actions.iloc[0]
+    plain = linregress(a, y)
+    assert ours["estimate"] == pytest.approx(plain.slope, abs=plain.stderr)
+    assert 0.9 < ours["stderr"] / plain.stderr < 1.6

@@ -107,10 +107,11 @@ def test_clone_forgets_the_fit_and_pickle_keeps_it(study, fitted):
         clone(fitted).predict_do(study.A)
 
 
-def test_a_refused_fit_leaves_the_earlier_one(linear, study, fitted, draw):
+def test_a_refused_fit_leaves_the_earlier_one(linear, study, fitted):
     model = study.fit(linear())
+    idle = study.A - study.X.to_numpy() @ np.linalg.lstsq(study.X, study.A)[0]
     with pytest.raises(NotIdentifiedError):
-        study.but(X=study.X.add_prefix("new"), A=draw(seed=1).A).fit(model)
+        study.but(X=study.X.add_prefix("new"), A=idle).fit(model)
     assert_array_equal(model.predict(study.X), fitted.predict(study.X))
 
 

@@ -205,3 +205,12 @@ def test_help_and_refusals_import_nothing_heavy(tmp_path, script, fit_arguments,
     assert done.returncode == status and "Traceback" not in done.stderr
     assert "click" in imported and not imported & {"torch", "kedro", "mlflow"}
     assert not (tmp_path / "out").exists()
+
+
+def test_a_file_of_actions_gets_a_hint_and_a_far_one_a_warning(tmp_path, fitted, invoke, predict):
+    model, path = fitted[0] / "model", tmp_path / "planned.csv"
+    path.write_text("a,b,c\n400,0,0\n")
+    refused = invoke("predict", model, path, "--out", tmp_path / "answers.csv")
+    assert refused.exit_code == 1 and "add --do" in refused.stderr
+    with pytest.warns(UserWarning, match="outside the training actions"):
+        assert list(predict(model, path, "--do").columns) == RESULT

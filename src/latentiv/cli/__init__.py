@@ -5,7 +5,9 @@ Each command imports what it needs once its arguments are accepted, to keep help
 
 import logging
 import re
+import sys
 import warnings
+from io import TextIOWrapper
 from typing import Any
 
 import click
@@ -58,6 +60,8 @@ def _show_warning(message: Warning | str, *_where: Any, **_more: Any) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # a column's name may not be in its code page
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="Warning: %(message)s")
     warnings.showwarning = _show_warning
     cli()

@@ -1,5 +1,6 @@
 """Predictions for a file, a batch of rows at a time, here or on a Dask cluster."""
 
+import warnings
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,10 +10,16 @@ from typing import Any
 import pandas as pd
 
 from latentiv import files
-from latentiv.errors import InputError
+from latentiv.errors import InputError, MissingColumnError
 from latentiv.estimator import LatentIV
+from latentiv.inputs import InputWarning
 
 _PARTS_PER_THREAD = 2  # enough to keep a cluster busy, without finished parts piling up
+_FAR = 3  # standard deviations
+_FAR_WARNING = (
+    f"Some actions lie more than {_FAR} standard deviations outside the training actions, where "
+    "a prediction only continues the fitted trend. --distance shows which."
+)
 
 
 @dataclass(frozen=True)
@@ -31,12 +38,17 @@ class Question:
 
     def answer(self, part: files.Part) -> Iterator[pd.DataFrame]:
         # A second file's rows are matched against the whole table at once.
-        batches = (
-            [files.read_table(part.path, self.reading)]
-            if self.feature_file
-            else files.read_batches(part, self._columns(), self.reading)
-        )
-        return (self._answer(batch, part.path.parent) for batch in batches)
+        try:
+            batches = (
+                [files.read_table(part.path, self.reading)]
+                if self.feature_file
+                else files.read_batches(part, self._columns(), self.reading)
+            )
+            yield from (self._answer(batch, part.path.parent) for batch in batches)
+        except MissingColumnError as error:
+            if self.do:
+                raise
+            raise InputError(f"{error} To predict from the instruments alone, add --do.") from error
 
     @property
     def _uses_features(self) -> bool:
@@ -71,7 +83,8 @@ class Question:
         if self.do:
             actions = self._covariates(batch, "instruments")
             answer = self.model.estimate_do(actions, x, controls, self.level)
-            answer = answer if self.distance else answer.drop(columns="distance")
+            if not self.distance and (answer.pop("distance") > _FAR).any():
+                warnings.warn(_FAR_WARNING, InputWarning, stacklevel=1)
         else:
             answer = self.model.estimate(x, controls, self.level)
         if clash := set(self.keep) & set(answer.columns):

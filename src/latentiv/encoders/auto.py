@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from latentiv.encoders.base import Latents, Representation
-from latentiv.encoders.canonical import alignment
+from latentiv.encoders.canonical import alignment, orientation
 from latentiv.encoders.columns import Columns, fit_columns
 from latentiv.encoders.dimension import moved_shares
 from latentiv.encoders.ensemble import EnsembleEncoder, Member
@@ -18,7 +18,7 @@ from latentiv.encoders.reduction import fitted_rows
 from latentiv.encoders.straightening import Straightener, fit_straightener
 from latentiv.encoders.tails import Stretch, fit_stretch
 from latentiv.errors import NotIdentifiedError
-from latentiv.linalg import canonical, gram, regress, residualise
+from latentiv.linalg import canonical, regress, residualise
 from latentiv.sample import Array, Context, Sample, chunks, some_rows
 
 _SURE_SHARE = 0.15  # a direction that adds this much of an instrument's variance is no bent copy
@@ -150,8 +150,7 @@ def _blend(
     z = share * z + design @ to_bent
     free, a = (residualise(values, sample.c, weights) for values in (z, sample.a))
     order = canonical(free, a, weights)[1]
-    loadings = gram(a, free @ order, weights)
-    order *= np.sign(loadings[np.abs(loadings).argmax(0), np.arange(len(order))])
+    order *= orientation(a, free @ order, weights)
     batches = 0 if start.reduction.batch is None else sample.c.shape[1]
     straight = np.pad(
         start.canonical.directions @ to_bent[:-1] @ order, ((0, 0), (0, batches), (0, 0))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from latentiv.linalg import residualise, whiten, whitener
+from latentiv.linalg import gram, residualise, whiten, whitener
 from latentiv.sample import Array, Sample, chunks
 
 _RIDGES = np.array([0, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0])
@@ -54,6 +54,12 @@ class Canonical:
             each = x[rows] @ self.directions
             z[rows] = each[folds[rows], np.arange(each.shape[1])]
         return z
+
+
+def orientation(a: Array, z: Array, weights: Array) -> Array:
+    """The signs with which each latent rises with the centred instrument that moves it most."""
+    loadings = gram(a, z, weights)
+    return np.where(loadings[np.abs(loadings).argmax(0), np.arange(z.shape[1])] < 0, -1.0, 1.0)
 
 
 def alignment(covariances: Array) -> Array:

@@ -33,7 +33,7 @@ def moved_shares(latents: Sample, rng: np.random.Generator) -> Array:
         )
         scores = cluster_sums((weights * left.prod(1))[:, None], sample.clusters)
         # The best of the remaining directions was picked, which chance alone would flatter.
-        chance = np.sqrt(z.shape[1] - j) + np.sqrt(a.shape[1] - j) + 1.3
+        chance = np.sqrt(sample.x.shape[1] - j) + np.sqrt(sample.a.shape[1] - j) + 1
         share = scores.sum() ** 2 / (weights @ left[:, 0] ** 2 + 1e-12)
         if scores.sum() < chance * np.linalg.norm(scores) or share < _LEAST_SHARE:
             break

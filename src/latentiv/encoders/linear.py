@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from latentiv.encoders.base import Latents, Representation
-from latentiv.encoders.canonical import Canonical
+from latentiv.encoders.canonical import Canonical, orientation
 from latentiv.encoders.columns import Columns, fit_columns
 from latentiv.encoders.dimension import moved_shares
 from latentiv.encoders.judging import latent_error
@@ -51,9 +51,13 @@ class LinearStart:
         return self.z.shape[1]
 
     def representation(self) -> Representation:
-        encoder = LinearEncoder(self.reduction, self.canonical.directions)
+        signs = orientation(self.sample.a, self.z, self.sample.weights)
+        z, encoder = (
+            self.z * signs,
+            LinearEncoder(self.reduction, self.canonical.directions * signs),
+        )
         error = latent_error(encoder.from_reduced, self.sample, self.reduction.factors)
-        return Representation(encoder, Latents(self.z, np.ones(len(self.z), dtype=bool), error))
+        return Representation(encoder, Latents(z, np.ones(len(z), dtype=bool), error))
 
 
 def linear_start(
@@ -72,8 +76,10 @@ def linear_start(
 
     latent_dim, shares = context.latent_dim, np.zeros(0)
     if latent_dim is None:
-        # The reduced features were not fitted to their own rows' instruments.
-        shares = moved_shares(reduced, rng)
+        # The search among all reduced features must allow for much luck. Held-out latents need
+        # less of that, which is keener with few rows, but their folds blur the weak directions.
+        every = solve(reduced, min(x.shape[1], sample.a.shape[1])).held_out(x, folds)
+        shares = max((moved_shares(replace(reduced, x=each), rng) for each in (x, every)), key=len)
         latent_dim = len(shares)
     if latent_dim > x.shape[1]:
         raise NotIdentifiedError(

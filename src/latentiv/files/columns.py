@@ -8,7 +8,7 @@ from typing import NoReturn
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from latentiv.errors import InputError, nearest
+from latentiv.errors import InputError, MissingColumnError, nearest
 from latentiv.files.cells import decimal_mark, parse_numbers
 from latentiv.files.layout import clean_name, is_nameless
 
@@ -121,7 +121,7 @@ def _find(name: str, index: dict[str, list[str]], role: str) -> str:
 def _refuse_absent(name: str, columns: Collection[str], role: str) -> NoReturn:
     listed = ", ".join(map(repr, list(columns)[:12])) + (", ..." if len(columns) > 12 else ".")
     hint = nearest(name, list(columns)) or f" The columns are {listed}"
-    raise InputError(f"No column matches {name!r}, which is needed for the {role}.{hint}")
+    raise MissingColumnError(f"No column matches {name!r}, which is needed for the {role}.{hint}")
 
 
 def _text_columns(table: pd.DataFrame) -> list[str]:

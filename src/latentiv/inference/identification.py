@@ -8,22 +8,30 @@ from latentiv.linalg import whiten
 from latentiv.sample import Sample, some_rows
 
 _MOST_ROWS = 200_000
-_LEVEL = 0.02
+_LEVEL = 0.02  # shared between the tests
+_LEADING = 3
 
 
 def require_movement(sample: Sample) -> None:
     """Raise unless the columns of `sample.x`, not fitted to these rows, correlate with A."""
     rng = np.random.default_rng(0)
     sample = sample.take(some_rows(len(sample), _MOST_ROWS, rng))
-    x, a = (whiten(values, sample.c, sample.weights) for values in (sample.x, sample.a))
-    groups = sample.folds(GROUPS, rng)
-    narrow, wide = sorted((x, a), key=lambda side: side.shape[1])
-    # Residual columns beyond the rows' number carry nothing that a test could use.
-    test = moment_test(wide, narrow[:, : len(x) // 3], sample.c, sample.weights, groups)
+    a, groups = whiten(sample.a, sample.c, sample.weights), sample.folds(GROUPS, rng)
+
+    def p_value(columns: int) -> float:
+        x = whiten(sample.x[:, :columns], sample.c, sample.weights)
+        narrow, wide = sorted((x, a), key=lambda side: side.shape[1])
+        # Residual columns beyond the rows' number carry nothing that a test could use.
+        test = moment_test(wide, narrow[:, : len(x) // 3], sample.c, sample.weights, groups)
+        return test.p_value if test else 1.0
+
+    # Many idle columns would drown a weak signal in the leading ones.
+    widths = {sample.x.shape[1], min(sample.x.shape[1], _LEADING)}
     # With a handful of clusters, no result can be rarer than all of them agreeing.
-    level = max(_LEVEL, 2.0 ** (1.5 - len(np.unique(groups))))
-    if test is None or test.p_value > level:
-        found = "" if test is None else f" (p = {test.p_value:.2f})"
+    level = max(_LEVEL / len(widths), 2.0 ** (1.5 - len(np.unique(groups))))
+    best = min(map(p_value, widths))
+    if best > level:
+        found = f" (p = {best:.2f})"
         raise NotIdentifiedError(
             f"The instruments show no sign of moving the features{found}, so no effect can be "
             "estimated. Check that the rows are matched and the right columns are named, or use "

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from latentiv.inference.sandwich import cluster_sums
-from latentiv.linalg import gram, residualise, whiten, whitener
+from latentiv.linalg import gram, regress, residualise, whiten, whitener
 from latentiv.records import record
 from latentiv.sample import Array, Sample, some_rows
 from latentiv.stages.outcome import OutcomeModel
 
 _MEMBERS, _LATENTS, _SHAPE = 1.5, 0.9, 0.55  # for reading the latents, and for f fitted on them
-_BEYOND, _TREND = 0.45, 0.025  # for f's bend and for all of f, per sd outside the data
+_BEYOND, _TREND = 0.5, 0.03  # for f's bend and for all of f, per sd outside the data
+_STRAIGHT = 0.2  # the bend, as a share of f's sd, from which nothing is taken to cancel
 _MOST_ROWS = 20_000
 _INSIDE = 0.9  # the share of training latents that lie within `Allowances.radius`
 
@@ -46,7 +47,8 @@ class Allowances:
 
     `slope_sd` is the doubt about f's slope along each of them. `error` is the covariance of the
     latents' error, `error_share` its size against their variance, and `effect_share` what it does
-    to f against f's variance. `bend` and `spread` are the sds of f's curved part and of all of f.
+    to f against f's variance. `bend` and `spread` are the sds of f's curved part and of all of f,
+    and `level` and `line` its best linear approximation.
     """
 
     centre: Array
@@ -57,6 +59,7 @@ class Allowances:
     error_share: float
     effect_share: float
     level: float
+    line: Array
     spread: float
     bend: float
 
@@ -89,17 +92,18 @@ class Allowances:
         z, shares = z[rows], shares[rows] / shares[rows].sum()
         basis, coef = outcome.effect_basis, outcome.coef[: outcome.effect_width(len(axes))]
         index, slopes = basis(z) @ coef, basis.slope(z[:: len(z) // 1_000 + 1], coef, 1e-4 * scale)
-        level = shares @ index
+        level, position = shares @ index, (z - centre) @ axes
+        line = regress(position, index - level, shares)
         spread, bend, outcome_sd = (
             float(np.sqrt(shares @ values**2))
             for values in (
                 index - level,
-                residualise(index, z - centre, shares),
+                residualise(index, position, shares),
                 residualise(sample.y[rows], sample.c[rows], shares),
             )
         )
         outcome_sd = 2.0 if outcome.logistic else outcome_sd
-        radius = np.quantile(np.linalg.norm((z - centre) @ axes, axis=1), _INSIDE)
+        radius = np.quantile(np.linalg.norm(position, axis=1), _INSIDE)
         return cls(
             centre,
             axes,
@@ -109,6 +113,7 @@ class Allowances:
             float(np.diag(axes.T @ error @ axes).mean()),
             float(min(((slopes @ error) * slopes).sum(1).mean() / (spread**2 + 1e-300), 1.0)),
             float(level),
+            line,
             spread,
             bend,
         )
@@ -118,10 +123,13 @@ class Allowances:
         position = (centres - self.centre) @ self.axes
         points = position[None] if shifts is None else position + (shifts @ self.axes)[:, None]
         outside = np.maximum(np.linalg.norm(points, axis=2) - self.radius, 0).mean(0)
+        # Under an action, the two stages' errors in a straight effect cancel.
+        straightness = max(1 - self.bend / (_STRAIGHT * self.spread + 1e-300), 0.0)
+        shape = index - self.level - (shifts is not None) * straightness * position @ self.line
         return np.column_stack(
             [
                 position * self.slope_sd,
-                (index - self.level) * np.sqrt(self.effect_share) * _SHAPE,
+                shape * np.sqrt(self.effect_share) * _SHAPE,
                 outside * self.bend * _BEYOND,
                 outside * self.spread * _TREND,
             ]

@@ -156,7 +156,8 @@ def _refuse_shared_columns(given: Mapping[str, Any], tables: Mapping[str, pd.Dat
                 if cells(other, name).equals(cells(role, name)):
                     raise InputError(
                         f"Column {name!r} is in both {other} and {role}, and a column can have "
-                        "one role only. Take it out of one of them."
+                        "one role only. Take it out of one of them, or narrow the pattern that "
+                        "matches it."
                     )
             roles[name].append(role)
 

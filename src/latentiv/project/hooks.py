@@ -1,7 +1,5 @@
 """The hooks that check a run's parameters and talk to the terminal."""
 
-import logging
-
 import click
 from kedro.framework.context import KedroContext
 from kedro.framework.hooks import hook_impl
@@ -12,7 +10,10 @@ from latentiv.errors import InputError, NotIdentifiedError
 from latentiv.project.parameters import validate
 from latentiv.project.versions import entries
 
-logger = logging.getLogger(__name__)
+
+def _under_kedro_run() -> bool:
+    command = click.get_current_context(silent=True)
+    return command is not None and command.command.name == "run"
 
 
 class ParameterHook:
@@ -28,17 +29,12 @@ class MistakeHook:
 
     @hook_impl(trylast=True)
     def on_pipeline_error(self, error: Exception) -> None:
-        command = click.get_current_context(silent=True)
-        if (
-            command
-            and command.command.name == "run"
-            and isinstance(error, InputError | NotIdentifiedError)
-        ):
+        if _under_kedro_run() and isinstance(error, InputError | NotIdentifiedError):
             raise click.ClickException(str(error)) from error
 
 
 class ProgressHook:
-    """A line for each node as it starts, and at the end one that says where the report is."""
+    """A line for each node as it starts, and at the end the verdict and the report's path."""
 
     def __init__(self) -> None:
         self._nodes: list[Node] = []
@@ -55,5 +51,7 @@ class ProgressHook:
 
     @hook_impl
     def after_pipeline_run(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
-        for report in entries(catalog, pipeline.all_outputs() & {"report"}).values():
-            logger.info("Report: %s", report.path, extra={"markup": False})
+        if _under_kedro_run() and {"summary", "report"} <= pipeline.all_outputs():
+            # Not through the logger, which would break the path across lines.
+            saved = entries(catalog, {"summary", "report"})
+            click.echo(f"{saved['summary'].load()['headline']}\nReport: {saved['report'].path}")

@@ -76,6 +76,7 @@ def render_report(
         questions=QUESTIONS,
         summary=summary,
         is_linear=fitted.model_.linear_coefficients() is not None,
+        is_chance=sample.binary,
         latents=list(fitted.get_feature_names_out()),
         keeps_features=keeps_features,
         profiles=curves.latent_profiles(fitted) if learned_from_table else {},

@@ -26,8 +26,9 @@ RULE = Rule(
 )
 _OUTCOME_RULE = replace(
     RULE,
-    advice="Something in the features predicts the outcome and is not part of the treatment. If "
-    "the instruments move it, raise latent_dim; if not, its own effect is not estimated.",
+    advice="Something in the features predicts the outcome and is not part of the treatment. "
+    "Remove any feature that is computed from the outcome or caused by it. Otherwise, if the "
+    "instruments move it, raise latent_dim; if not, its own effect is not estimated.",
 )
 
 
