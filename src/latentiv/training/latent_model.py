@@ -149,7 +149,7 @@ class LatentModel:
         distance = v.square().sum(2) + mean[..., d:].square().sum(2)
         divergence = 0.5 * (distance + (variance - 1 - 2 * log_sd).sum(2))
         return {
-            "reconstruction": error.square().mean(),
+            "decoder error": error.square().mean(),
             "divergence": divergence.mean(),
             "contrastive": contrast,
             "outcome": fit.mean(),
