@@ -3,6 +3,8 @@
 Each command imports what it needs once its arguments are accepted, to keep help and refusals quick.
 """
 
+import atexit
+import gc
 import logging
 import re
 import sys
@@ -20,6 +22,11 @@ from latentiv.studies.command import study
 _INTERRUPTED = 130  # the shell's status for Ctrl-C
 # The library's advice, such as missing="drop", has another spelling here.
 _KEYWORD = re.compile(r'\b(missing|device|effort|encoder|second_stage)="(\w+)"')
+
+# Only commands import this module. Their libraries leave a million objects that are never garbage,
+# which the collector would walk many times during the imports and again at exit.
+gc.set_threshold(100_000)
+atexit.register(gc.freeze)
 
 
 def _as_option(keyword: re.Match[str]) -> str:

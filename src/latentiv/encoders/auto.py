@@ -127,14 +127,10 @@ def _corrected(
     start: LinearStart, z: Array, plan: Plan, rng: np.random.Generator
 ) -> tuple[list[Straightener | Stretch], Array]:
     """Corrections of few parameters, for the smooth errors that all members share."""
-    from latentiv.encoders.device import threads_for
-
     corrections: list[Straightener | Stretch] = []
     rows = some_rows(len(z), 5 * plan.judged_rows, rng)
     for fit in (fit_straightener, partial(fit_stretch, steps=plan.stretch_steps)):
-        with threads_for():
-            correction = fit(_with(start, z, rows))
-        if correction:
+        if correction := fit(_with(start, z, rows)):
             corrections.append(correction)
             z = np.concatenate([correction(z[block]) for block in chunks(len(z), 512)])
     return corrections, z

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from latentiv.encoders.factors import Factors
+from latentiv.encoders.tails import fit_stretch
 from latentiv.inference.identification import bending
 from latentiv.inference.moments import kernel_features
 from latentiv.inference.sandwich import cluster_sums
@@ -18,6 +19,7 @@ from latentiv.sample import Array, Sample
 _CANDIDATES = 128
 _CURVED_LEVEL = 1e-3
 _HARMLESS_CURVATURE = 0.003
+_TRIAL_STEPS = 10
 _LEAST_T = 1.5
 _SHARES = (0.25, 0.5, 0.75, 1.0)
 
@@ -57,6 +59,10 @@ def bend_share(linear: Sample, bent: Array, must_repair: bool, rng: np.random.Ge
     With `must_repair`, the networks count only if they remove most of the curvature in A.
     """
     before, after = curvature(linear, rng), curvature(replace(linear, x=bent), rng)
+    if after > 2 * before + _HARMLESS_CURVATURE:
+        # Flattened tails are curvature too, and those will be restored.
+        stretch = fit_stretch(replace(linear, x=bent), _TRIAL_STEPS)
+        after = curvature(replace(linear, x=stretch(bent)), rng)
     if after > 2 * before + _HARMLESS_CURVATURE:
         # Bending can predict A better merely because V is not normal, and that loses Z.
         return 0.0

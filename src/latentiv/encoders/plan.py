@@ -42,5 +42,5 @@ _PLANS = {
 def plan_for(sample: Sample, effort: Effort) -> Plan:
     """More rows support more detail, so they get more steps, though far from in proportion."""
     plan, size = _PLANS[effort], len(sample) / 10_000
-    steps = plan.steps * (size**0.2 if size < 1 else min(size, 200) ** 0.38)
+    steps = plan.steps * (size**0.2 if size < 1 else min(size, 200) ** 0.45)
     return replace(plan, steps=int(max(steps, 190)))

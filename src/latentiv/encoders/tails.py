@@ -61,6 +61,8 @@ def fit_stretch(latents: Sample, steps: int) -> Stretch:
     """The most probable stretch of the held-out latents `latents.x`."""
     import torch
 
+    from latentiv.encoders.device import threads_for
+
     z, dim, rows = latents.x, latents.x.shape[1], latents.effective_rows()
     weights, exogenous = latents.weights / latents.weights.sum(), latents.exogenous
     mean = weights @ z
@@ -70,7 +72,7 @@ def fit_stretch(latents: Sample, steps: int) -> Stretch:
     prior = np.hstack(
         [
             np.outer(np.repeat(sds, [1, dim]), np.ones(len(places)))
-            for sds, places in ((_PRIOR, _KNOTS), (_PRIOR_OF_V, _KNOTS_OF_V))
+            for sds, places in ((_PRIOR, knots), (_PRIOR_OF_V, _KNOTS_OF_V))
         ]
     )
     points, basis, shares, own_knots, knots_of_v = (
@@ -105,7 +107,7 @@ def fit_stretch(latents: Sample, steps: int) -> Stretch:
         slope = torch.autograd.grad(likelihood, leaf)[0].numpy() * prior
         return flat @ flat / 2 - likelihood.item(), flat - slope.ravel()
 
-    with torch.enable_grad():
+    with threads_for(), torch.enable_grad():
         best = minimize(
             cost,
             np.zeros(prior.size),

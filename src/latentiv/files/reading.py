@@ -128,8 +128,12 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     rows = stored.count_rows()
     limits.ROWS.check(rows, "it")
     limits.CELLS.check(rows * len(stored.schema), "it")
-    table = _from_arrow(stored.to_table(), first_row=1)
-    pa.default_memory_pool().release_unused()  # Arrow would keep twice the table's size
+    # Arrow would read the whole file ahead of decoding it, and keep what it has freed.
+    lean = pyarrow.dataset.ParquetFragmentScanOptions(pre_buffer=False)
+    table = stored.to_table(fragment_scan_options=lean, batch_readahead=2)
+    pa.default_memory_pool().release_unused()
+    table = _from_arrow(table, first_row=1)
+    pa.default_memory_pool().release_unused()
     return table
 
 

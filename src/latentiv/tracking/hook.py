@@ -63,6 +63,7 @@ class TrackingHook:
             name=tracking.run_name or _name(lineage),
             started=time.time(),
             params=lineage.settings,
+            kinds=[entry.metadata.get("mlflow") for entry in self._unlogged.values()],
             tags={"pipelines": pipelines}
             | {
                 f"catalog.{name}": str(entry.resolve_load_version())

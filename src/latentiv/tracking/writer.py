@@ -8,6 +8,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,10 @@ def write(messages: Iterator[dict[str, Any]]) -> Iterator[str]:
     status = "KILLED"  # unless the run lives to say otherwise
     try:
         run.log_params(start["params"])
+        if "model" in start["kinds"]:
+            # Imported while the run trains, so that its end does not wait for them.
+            for module in ("mlflow.pyfunc", "latentiv.tracking.pyfunc"):
+                import_module(module)
         for message in messages:
             if "status" in message:
                 status = message["status"]
