@@ -16,11 +16,12 @@ from functools import partial
 
 import numpy as np
 
-from latentiv import NotIdentifiedError, steps
+from latentiv import NotIdentifiedError
+from latentiv.core.layers import Scaler
+from latentiv.core.sample import Context, Sample
+from latentiv.diagnostics import QUESTIONS, Diagnostics
 from latentiv.encoders.base import Encoder, Latents, Representation
-from latentiv.inference.diagnostics import QUESTIONS, Diagnostics, diagnose
-from latentiv.networks import Scaler
-from latentiv.sample import Context, Sample
+from latentiv.estimator import steps
 from latentiv.simulation import Design, simulate
 from latentiv.simulation.functions import draw_mixing
 
@@ -111,7 +112,9 @@ def run_checks(case: Case, encoder: str, effort: str, seed: int) -> tuple[Diagno
     outcome = steps.fit_second_stage(latents, v, sample, first_stage, "auto", context)
     model = steps.assemble(learned.encoder, latents, v, sample, first_stage, outcome, context)
     start = time.process_time()
-    return diagnose(sample, latents, model, "auto", context), time.process_time() - start
+    return steps.check_assumptions(
+        sample, latents, model, "auto", context
+    ), time.process_time() - start
 
 
 def measure(name: str, rows: int, seeds: range, options: argparse.Namespace) -> str:

@@ -12,9 +12,9 @@ import re
 import shutil
 from pathlib import Path
 
+from latentiv.evaluation.measures import LABELS
 from latentiv.studies.catalogue import declared_studies
 from latentiv.studies.declaration import Study, load_study
-from latentiv.studies.measures import LABELS
 from latentiv.studies.results import Results, as_text, tidy
 from latentiv.studies.runner import STUDIES, publish, run_study
 

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from latentiv.errors import DivergenceError, InputError, NotIdentifiedError
 
 if TYPE_CHECKING:
-    from latentiv.estimator import LatentIV
+    from latentiv.estimator.latent_iv import LatentIV
     from latentiv.inputs import InputWarning
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["DivergenceError", "InputError", "InputWarning", "LatentIV", "NotIdentifiedError"]
 
 # Imported on first use, so that the command line starts without pandas or scikit-learn.
-_LAZY = {"LatentIV": "latentiv.estimator", "InputWarning": "latentiv.inputs"}
+_LAZY = {"LatentIV": "latentiv.estimator.latent_iv", "InputWarning": "latentiv.inputs"}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from latentiv.sample import Array
+Array = np.ndarray
 
 
 def gram(left: Array, right: Array, weights: Array) -> Array:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
-from importlib import import_module
 from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from latentiv.errors import InputError
 
 T = TypeVar("T")
+Maker = Callable[[str, dict[str, Any]], Any]
 
 _CLASSES: dict[str, type] = {}
 _NAMES: dict[type, str] = {}
@@ -19,8 +19,9 @@ _NAMES: dict[type, str] = {}
 def record(name: str) -> Callable[[type[T]], type[T]]:
     """Make a class a frozen dataclass that is stored under `name`.
 
-    The name and the field names are the file format: renaming either needs a migration, while a
-    new field with a default does not. Fields hold arrays, plain values, other records, and lists,
+    The name and the field names are the file format: renaming either needs a step in
+    `storage.migrations`, while a new field with a default does not.
+    Fields hold arrays, plain values, other records, and lists,
     tuples or text-keyed dicts of those.
     """
 
@@ -46,7 +47,7 @@ def flatten(value: object) -> tuple[Any, dict[str, np.ndarray]]:
             return node
         if type(node) in _NAMES:
             items = {f.name: walk(getattr(node, f.name), f"{path}.{f.name}") for f in fields(node)}
-            return {"record": _NAMES[type(node)], "module": type(node).__module__, "fields": items}
+            return {"record": _NAMES[type(node)], "fields": items}
         if isinstance(node, list | tuple):
             parts = [walk(part, f"{path}.{index}") for index, part in enumerate(node)]
             return {"tuple": parts} if isinstance(node, tuple) else parts
@@ -61,26 +62,34 @@ def flatten(value: object) -> tuple[Any, dict[str, np.ndarray]]:
     return walk(value, "root"), arrays
 
 
-def rebuild(tree: Any, arrays: Mapping[str, np.ndarray]) -> Any:
-    """The inverse of `flatten`."""
-    if isinstance(tree, list):
-        return [rebuild(part, arrays) for part in tree]
-    if not isinstance(tree, dict):
-        return tree
-    if "array" in tree:
-        return arrays[tree["array"]]
-    if "tuple" in tree:
-        return tuple(rebuild(tree["tuple"], arrays))
-    if "dict" in tree:
-        return {key: rebuild(part, arrays) for key, part in tree["dict"].items()}
-    values = {key: rebuild(part, arrays) for key, part in tree["fields"].items()}
-    return _class_of(tree["record"], tree["module"])(**values)
+def rebuild(tree: Any, arrays: Mapping[str, np.ndarray], make: Maker | None = None) -> Any:
+    """The inverse of `flatten`. `make` builds each record, innermost first, in place of `build`."""
+
+    def walk(node: Any) -> Any:
+        if isinstance(node, list):
+            return [walk(part) for part in node]
+        if not isinstance(node, dict):
+            return node
+        if "array" in node:
+            return arrays[node["array"]]
+        if "tuple" in node:
+            return tuple(walk(node["tuple"]))
+        if "dict" in node:
+            return {key: walk(part) for key, part in node["dict"].items()}
+        return (make or build)(node["record"], walk({"dict": node["fields"]}))
+
+    return walk(tree)
 
 
-def _class_of(name: str, module: str) -> type:
-    # A file may only cause imports of latentiv's own modules, never run anyone else's code.
-    if name not in _CLASSES and module.startswith("latentiv.") and "__" not in module:
-        import_module(module)
-    if name not in _CLASSES:
-        raise InputError(f"The file holds a {name!r}, which is unknown. Import {module} first.")
-    return _CLASSES[name]
+def is_declared(name: str) -> bool:
+    return name in _CLASSES
+
+
+def build(name: str, values: dict[str, Any]) -> Any:
+    """The record that is stored under `name`, with these fields."""
+    if not is_declared(name):
+        raise InputError(
+            f"The file holds a {name!r}, which is unknown. If it is part of a method of your own, "
+            "import the module that declares it first."
+        )
+    return _CLASSES[name](**values)

@@ -3,14 +3,12 @@
 import warnings
 
 from latentiv.project.hooks import MistakeHook, ParameterHook, ProgressHook
-from latentiv.project.versions import VersionHook
-from latentiv.tracking.hook import TrackingHook
+from latentiv.project.tracking import TRACKING
+from latentiv.project.versions import VERSIONS
 
 # Addressed to Kedro's developers, and repeated for each configuration file.
 warnings.filterwarnings("ignore", "register_new_resolver", module="kedro.config")
 
-VERSIONS = VersionHook()
-TRACKING = TrackingHook()
 HOOKS = (ParameterHook(), MistakeHook(), ProgressHook(), VERSIONS, TRACKING)
 
 # The first sends usage data. The second writes into whichever Kedro project holds the working

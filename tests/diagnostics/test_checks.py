@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from linearmodels.iv import IVGMM
 
-from latentiv import steps
-from latentiv.inference.diagnostics import QUESTIONS, diagnose
-from latentiv.inference.diagnostics.verdicts import Rule
+from latentiv.core.sample import Context, Sample
+from latentiv.diagnostics import QUESTIONS
+from latentiv.diagnostics.verdicts import Rule
+from latentiv.estimator import steps
 from latentiv.records import flatten, rebuild
-from latentiv.sample import Context, Sample
 
 bench = SimpleNamespace(**runpy.run_path(Path(__file__).parents[2] / "benchmarks/diagnostics.py"))
 
@@ -26,7 +26,7 @@ def checked(sample, unseen=True):
     outcome = steps.fit_second_stage(latents, v, sample, first_stage, "linear", context)
     model = steps.assemble(learned.encoder, latents, v, sample, first_stage, outcome, context)
     latents = replace(latents, unseen=latents.unseen & unseen)
-    return diagnose(sample, latents, model, "linear", context)
+    return steps.check_assumptions(sample, latents, model, "linear", context)
 
 
 def linear_rows(rows=2_000, seed=0, direct=0.0):

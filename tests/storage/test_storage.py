@@ -115,9 +115,9 @@ def test_a_folder_without_a_whole_model_is_refused(folder):
 
 def test_a_newer_format_is_neither_read_nor_replaced(fitted, folder):
     path = folder / "latentiv.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
     for attempt in (LatentIV.load, fitted.save):
-        with pytest.raises(InputError, match=r"newer format 2.*Upgrade latentiv"):
+        with pytest.raises(InputError, match=r"newer format 99.*Upgrade latentiv"):
             attempt(folder)
 
 

@@ -2,11 +2,6 @@ import pytest
 import yaml
 
 
-@pytest.fixture(autouse=True)
-def _no_outside_tracking(monkeypatch):
-    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
-
-
 @pytest.fixture
 def declare(tmp_path):
     """Writes a small study, with any changes, and gives its path."""

@@ -11,7 +11,7 @@ import pandas as pd
 
 from latentiv import files
 from latentiv.errors import InputError, MissingColumnError
-from latentiv.estimator import LatentIV
+from latentiv.estimator.latent_iv import LatentIV
 from latentiv.inputs import InputWarning
 
 _PARTS_PER_THREAD = 2  # enough to keep a cluster busy, without finished parts piling up

@@ -7,9 +7,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from latentiv.cli.swap import replace_together
+from latentiv.core.atomic import replacing
 from latentiv.errors import InputError
 from latentiv.project.runs import Run
-from latentiv.storage import ARRAYS_NAME, MANIFEST, replacing
+from latentiv.storage import ARRAYS_NAME, MANIFEST
 
 # This file marks a folder that `latentiv fit` has written to.
 _MARK = ".latentiv"

@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from latentiv.storage import replacing
+from latentiv.core.atomic import replacing
 
 _SCRATCH = ".swap"
 

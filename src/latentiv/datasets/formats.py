@@ -17,7 +17,7 @@ from latentiv.records import flatten
 from latentiv.storage import load_record, save_record
 
 if TYPE_CHECKING:
-    from latentiv.estimator import LatentIV
+    from latentiv.estimator.latent_iv import LatentIV
 
 _PREVIEW_ROWS = 20
 
@@ -43,7 +43,7 @@ class ModelDataset(RecordDataset):
     """A whole fitted estimator, in the folder that `LatentIV.load` and `latentiv predict` take."""
 
     def read(self, path: Path) -> "LatentIV":
-        from latentiv.estimator import LatentIV
+        from latentiv.estimator.latent_iv import LatentIV
 
         return LatentIV.load(path)
 

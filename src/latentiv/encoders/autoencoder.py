@@ -2,10 +2,10 @@
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from latentiv.core.layers import Dense
+from latentiv.core.sample import Context, Sample
 from latentiv.encoders.base import Representation
 from latentiv.encoders.neural import NeuralEncoder
-from latentiv.networks import Dense
-from latentiv.sample import Context, Sample
 
 
 class Autoencoder(NeuralEncoder):
@@ -16,7 +16,7 @@ class Autoencoder(NeuralEncoder):
     learning_rate: PositiveFloat = 5e-3
 
     def fit(self, sample: Sample, context: Context) -> Representation:
-        from latentiv.training.reconstruction import Reconstruction
+        from latentiv.encoders.objectives.reconstruction import Reconstruction
 
         task = self._task(sample, context)
         c = task.trainer.tensor(task.c)
@@ -29,7 +29,7 @@ class VAE(Autoencoder):
     """A variational autoencoder with a standard normal prior; the latent is the posterior mean."""
 
     def fit(self, sample: Sample, context: Context) -> Representation:
-        from latentiv.training.reconstruction import Variational
+        from latentiv.encoders.objectives.reconstruction import Variational
 
         task = self._task(sample, context)
         objective = Variational(task.trainer, task.latent_dim, task.x, task.trainer.tensor(task.c))

@@ -5,8 +5,8 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
+from latentiv.core.sample import Array, Context, Sample, chunks
 from latentiv.records import record
-from latentiv.sample import Array, Context, Sample, chunks
 
 
 class Encoder:

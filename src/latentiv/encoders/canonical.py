@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from latentiv.core.sample import Array, Sample, chunks
 from latentiv.linalg import gram, residualise, whiten, whitener
-from latentiv.sample import Array, Sample, chunks
 
 _RIDGES = np.array([0, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0])
 

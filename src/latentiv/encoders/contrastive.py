@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING
 
 from pydantic import NonNegativeFloat, PositiveInt
 
+from latentiv.core.sample import Context, Sample
 from latentiv.encoders.base import Representation
 from latentiv.encoders.neural import NeuralEncoder, Task
 from latentiv.linalg import residualise
-from latentiv.sample import Context, Sample
 
 if TYPE_CHECKING:
-    from latentiv.training.contrastive import BilinearHead, LogisticHead
+    from latentiv.encoders.objectives.contrastive import BilinearHead, LogisticHead
 
 
 class _ContrastiveEncoder(NeuralEncoder):
     reconstruction: NonNegativeFloat = 0.0
 
     def fit(self, sample: Sample, context: Context) -> Representation:
-        from latentiv.training.contrastive import Contrastive
+        from latentiv.encoders.objectives.contrastive import Contrastive
 
         task = self._task(sample, context)
         trainer = task.trainer
@@ -42,7 +42,7 @@ class InfoNCE(_ContrastiveEncoder):
     """
 
     def _head(self, task: Task) -> BilinearHead:
-        from latentiv.training.contrastive import BilinearHead
+        from latentiv.encoders.objectives.contrastive import BilinearHead
 
         return BilinearHead(task.trainer, task.latent_dim, task.a.shape[1])
 
@@ -53,6 +53,6 @@ class Auxiliary(_ContrastiveEncoder):
     head_hidden: tuple[PositiveInt, ...] = (16, 16)
 
     def _head(self, task: Task) -> LogisticHead:
-        from latentiv.training.contrastive import LogisticHead
+        from latentiv.encoders.objectives.contrastive import LogisticHead
 
         return LogisticHead(task.trainer, task.latent_dim, task.a.shape[1], self.head_hidden)

@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from latentiv.inference.moments import kernel_features
-from latentiv.inference.sandwich import cluster_sums
+from latentiv.core.moments import kernel_features
+from latentiv.core.sample import Array, Sample, cluster_sums, some_rows
 from latentiv.linalg import gram, residualise, whiten
-from latentiv.sample import Array, Context, Sample, some_rows
 
 _MOST_ROWS = 20_000
 _LEAST_SHARE = 0.005
 
 
-def moved_shares(latents: Sample, rng: np.random.Generator) -> Array:
+def relevant_r_squared(latents: Sample, rng: np.random.Generator) -> Array:
     """For each real direction of the held-out latents `latents.x`, the share of A it adds.
 
     Directions are taken from the most moved to the least. One is real if it predicts its own
@@ -39,10 +38,3 @@ def moved_shares(latents: Sample, rng: np.random.Generator) -> Array:
             break
         shares.append(share)
     return np.array(shares)
-
-
-def choose_dimension(sample: Sample, context: Context) -> int:
-    """The dimension that the linear encoder finds, for methods with no rule of their own."""
-    from latentiv.encoders.linear import linear_start
-
-    return linear_start(sample, context).latent_dim

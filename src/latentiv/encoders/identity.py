@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.linalg import qr
 
+from latentiv.core.layers import Scaler
+from latentiv.core.sample import Array, Context, Sample
 from latentiv.encoders.base import Encoder, Latents, Representation
 from latentiv.errors import InputError
 from latentiv.linalg import residualise
-from latentiv.networks import Scaler
 from latentiv.records import record
-from latentiv.sample import Array, Context, Sample
 
 
 @record("identity_encoder")

@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from latentiv.core.identification import check_relevance
+from latentiv.core.sample import Array, Context, Sample
 from latentiv.encoders.base import Latents, Representation
 from latentiv.encoders.canonical import Canonical, orientation
-from latentiv.encoders.columns import Columns, fit_columns
-from latentiv.encoders.dimension import moved_shares
-from latentiv.encoders.judging import latent_error
-from latentiv.encoders.reduction import (
+from latentiv.encoders.dimension import relevant_r_squared
+from latentiv.encoders.error import latent_error
+from latentiv.encoders.preprocessing.columns import Columns, fit_columns
+from latentiv.encoders.preprocessing.reduction import (
     LEADING,
     ReducedEncoder,
     Reduction,
@@ -18,10 +20,8 @@ from latentiv.encoders.reduction import (
     without_batches,
 )
 from latentiv.errors import NotIdentifiedError
-from latentiv.inference.identification import require_movement
 from latentiv.linalg import canonical, gram, regress, residualise
 from latentiv.records import record
-from latentiv.sample import Array, Context, Sample
 
 
 @record("linear_encoder")
@@ -44,7 +44,7 @@ class LinearStart:
     folds: Array
     canonical: Canonical
     z: Array
-    shares: Array  # of `moved_shares`; empty if the dimension was given
+    shares: Array  # of `relevant_r_squared`; empty if the dimension was given
 
     @property
     def latent_dim(self) -> int:
@@ -69,7 +69,7 @@ def linear_start(
     columns = columns or fit_columns(sample.x[rows])[0]
     reduction, x = reduce_features(sample, columns, folds, rng)
     reduced = replace(sample, x=x)
-    require_movement(reduced)
+    check_relevance(reduced)
 
     def solve(reduced: Sample, latent_dim: int) -> Canonical:
         return Canonical.fit(reduced.take(rows), folds[rows], members, latent_dim)
@@ -79,7 +79,9 @@ def linear_start(
         # The search among all reduced features must allow for much luck. Held-out latents need
         # less of that, which is keener with few rows, but their folds blur the weak directions.
         every = solve(reduced, min(x.shape[1], sample.a.shape[1])).held_out(x, folds)
-        shares = max((moved_shares(replace(reduced, x=each), rng) for each in (x, every)), key=len)
+        shares = max(
+            (relevant_r_squared(replace(reduced, x=each), rng) for each in (x, every)), key=len
+        )
         latent_dim = len(shares)
     if latent_dim > x.shape[1]:
         raise NotIdentifiedError(

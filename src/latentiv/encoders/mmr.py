@@ -8,10 +8,11 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from scipy.spatial.distance import pdist
 
+from latentiv.core.identification import kernel_moment_test
+from latentiv.core.layers import Scaler
+from latentiv.core.sample import Array, Context, Sample, some_rows
 from latentiv.encoders.autoencoder import Autoencoder
 from latentiv.encoders.base import Representation
-from latentiv.networks import Scaler
-from latentiv.sample import Array, Context, Sample, some_rows
 
 _BANDWIDTH_ROWS = 1000
 
@@ -37,7 +38,11 @@ class MMR(Autoencoder):
 
     def fit(self, sample: Sample, context: Context, oracle: Array | None = None) -> Representation:
         """`oracle`, the true latents, makes this AE-MMR-Oracle (B.1), which starts from them."""
-        from latentiv.training.reconstruction import MomentPenalty, OracleStart, Reconstruction
+        from latentiv.encoders.objectives.reconstruction import (
+            MomentPenalty,
+            OracleStart,
+            Reconstruction,
+        )
 
         task = self._task(sample, context)
         trainer, penalties = task.trainer, self._penalties()
@@ -87,8 +92,6 @@ def median_distance(points: Array, rng: np.random.Generator) -> float:
 
 
 def _linearity(candidate: Representation, sample: Sample, context: Context) -> float:
-    from latentiv.inference.diagnostics import kernel_moment_test
-
     unseen = candidate.latents.unseen
     rows = unseen if unseen.any() else ~unseen
     exogenous = np.hstack([sample.a, sample.c])[rows]

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import Field
 
+from latentiv.core.layers import Dense, Scaler
+from latentiv.core.sample import Array, Context, Sample, chunks
 from latentiv.encoders.base import Encoder, Latents, Representation
-from latentiv.encoders.dimension import choose_dimension
-from latentiv.networks import Dense, Scaler
+from latentiv.encoders.linear import linear_start
+from latentiv.nn.settings import Training
 from latentiv.records import record
-from latentiv.sample import Array, Context, Sample, chunks
-from latentiv.training.settings import Training
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from latentiv.training.loop import Trainer
+    from latentiv.nn.loop import Trainer
 
 
 @record("network_encoder")
@@ -56,7 +56,7 @@ class NeuralEncoder(Training):
     holdout: float = Field(0.2, ge=0, le=0.5)
 
     def _task(self, sample: Sample, context: Context) -> Task:
-        from latentiv.training.loop import Trainer
+        from latentiv.nn.loop import Trainer
 
         ranks = sample.folds(len(sample), context.rng("holdout"))
         unseen = ranks < min(self.holdout * (ranks.max() + 1), ranks.max())
@@ -66,6 +66,6 @@ class NeuralEncoder(Training):
         for block in chunks(*x.shape):
             x[block] = scaler(sample.x[rows[block]])
         trainer = Trainer(self, context, "encoder", x.shape[1])
-        latent_dim = context.latent_dim or choose_dimension(sample, context)
+        latent_dim = context.latent_dim or linear_start(sample, context).latent_dim
         a, c, weights = sample.a[rows], sample.c[rows], sample.weights[rows]
         return Task(sample, unseen, latent_dim, trainer, scaler, trainer.tensor(x), a, c, weights)

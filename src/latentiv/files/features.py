@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
+from latentiv.core import limits
 from latentiv.errors import InputError
 from latentiv.files.columns import as_labels, as_numbers, match_names, select_columns
 from latentiv.files.images import holds_image_paths, read_images
 from latentiv.files.options import AUTOMATIC, ReadOptions
 from latentiv.files.reading import explaining, read_table
-from latentiv.inputs import limits
 
 logger = logging.getLogger("latentiv.files")
 

@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet
 
+from latentiv.core import limits
 from latentiv.errors import InputError, nearest
 from latentiv.files import layout
 from latentiv.files.columns import match_names, take_columns
 from latentiv.files.options import AUTOMATIC, ReadOptions
-from latentiv.inputs import limits
 
 _PARQUET = (".parquet", ".pq")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from latentiv.core.atomic import replacing
 from latentiv.errors import InputError
-from latentiv.storage import replacing
 
 _FORMULA_START = r"^([\t\r]|\s*[=+\-@])"
 _SHEET_ROWS = 1_048_575

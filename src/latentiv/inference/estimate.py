@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit, ndtri, stdtrit
 
+from latentiv.core.sample import Array
 from latentiv.errors import InputError
-from latentiv.sample import Array
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from latentiv.core import limits
 from latentiv.errors import InputError, nearest
-from latentiv.inputs import frames, limits
+from latentiv.inputs import frames
 from latentiv.inputs.rank import independent_columns, standardize
 from latentiv.records import record
 

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from latentiv.core import limits
 from latentiv.errors import InputError
-from latentiv.inputs import frames, limits
+from latentiv.inputs import frames
 from latentiv.records import record
 
 Layout = Literal["table", "grey", "channels_first", "channels_last"]

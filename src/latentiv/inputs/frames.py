@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from latentiv.core import limits
 from latentiv.errors import InputError, nearest
-from latentiv.inputs import limits
 
 NAMES_SHOWN = 8
 

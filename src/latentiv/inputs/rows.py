@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from latentiv.core.sample import chunks
 from latentiv.errors import InputError
 from latentiv.inputs import frames
 from latentiv.inputs.features import FeatureSchema
-from latentiv.sample import chunks
 
 
-class Gaps(NamedTuple):
+class MissingValues(NamedTuple):
     """The NaN, infinite and pd.NA cells of one input."""
 
     rows: np.ndarray  # which rows have any
@@ -38,7 +38,7 @@ def reordering(labels: pd.Index, reference: pd.Index) -> np.ndarray | None:
     return None if order is None or (order < 0).any() else order
 
 
-def table_gaps(frame: pd.DataFrame) -> Gaps:
+def missing_in_table(frame: pd.DataFrame) -> MissingValues:
     rows = np.zeros(len(frame), dtype=bool)
     counts = {}
     for name, column in frame.items():
@@ -51,10 +51,10 @@ def table_gaps(frame: pd.DataFrame) -> Gaps:
         if gaps.any():
             rows |= gaps
             counts[str(name)] = int(gaps.sum())
-    return Gaps(rows, counts)
+    return MissingValues(rows, counts)
 
 
-def feature_gaps(x: np.ndarray, schema: FeatureSchema) -> Gaps:
+def missing_in_features(x: np.ndarray, schema: FeatureSchema) -> MissingValues:
     """Scanned in blocks, since a mask of all of X would be large. Refuses huge values too."""
     rows = np.zeros(len(x), dtype=bool)
     counts = np.zeros(x.shape[1], dtype=int)
@@ -69,12 +69,12 @@ def feature_gaps(x: np.ndarray, schema: FeatureSchema) -> Gaps:
             extremes = values[~gaps]
         frames.check_magnitude(extremes, "X")
     if not rows.any():
-        return Gaps(rows, {})
+        return MissingValues(rows, {})
     names = schema.names or [f"channel {channel}" for channel in range(len(counts))]
-    return Gaps(rows, {names[j]: int(counts[j]) for j in np.flatnonzero(counts)})
+    return MissingValues(rows, {names[j]: int(counts[j]) for j in np.flatnonzero(counts)})
 
 
-def refuse_gaps(gaps: Mapping[str, Gaps], advice: str) -> None:
+def refuse_missing(gaps: Mapping[str, MissingValues], advice: str) -> None:
     """Name every column that has gaps, with its count."""
     found = [
         f"{count:,} in column {name!r} of {role}"

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from latentiv.core.support import ActionSupport
 from latentiv.errors import InputError
 from latentiv.inputs import rows as row_tools
 from latentiv.inputs.covariates import CovariateSchema
 from latentiv.inputs.features import FeatureSchema
-from latentiv.inputs.support import ActionSupport
 from latentiv.records import record
 
 
@@ -43,7 +43,7 @@ class Schema:
     controls: CovariateSchema
     outcome: OutcomeSchema
     support: ActionSupport
-    masks_gaps: bool
+    masks_missing: bool
     rows: int
     dropped_rows: int
     clusters: int | None
@@ -83,18 +83,18 @@ class Schema:
         if not columns.columns:  # all were dropped in training
             return np.empty((1, 0)), None
         frame, index = columns.read(data)
-        row_tools.refuse_gaps(
-            {role: row_tools.table_gaps(frame)},
+        row_tools.refuse_missing(
+            {role: row_tools.missing_in_table(frame)},
             "A prediction needs them under any `missing` setting: fill or leave out those rows.",
         )
         return columns.encode(frame), index
 
     def _read_features(self, role: str, data: Any) -> tuple[np.ndarray, pd.Index | None]:
         x, index = self.features.read(data)
-        gaps = row_tools.feature_gaps(x, self.features)
-        if self.masks_gaps:
+        gaps = row_tools.missing_in_features(x, self.features)
+        if self.masks_missing:
             return (row_tools.infinity_as_nan(x) if gaps.counts else x), index
-        row_tools.refuse_gaps(
+        row_tools.refuse_missing(
             {role: gaps},
             'Leave out those rows, or fit with missing="mask" to predict despite gaps.',
         )

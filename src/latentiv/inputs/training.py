@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from latentiv.encoders.identity import Identity, redundant_columns
+from latentiv.core import limits
+from latentiv.core.sample import Sample
+from latentiv.core.support import ActionSupport
 from latentiv.errors import InputError, NotIdentifiedError
-from latentiv.inputs import frames, limits, rows
+from latentiv.inputs import frames, rows
 from latentiv.inputs.covariates import PREFIXES, category_codes, is_category, learn_covariates
 from latentiv.inputs.features import FeatureSchema, read_features
 from latentiv.inputs.rank import standardize
 from latentiv.inputs.schema import OutcomeSchema, Schema
-from latentiv.inputs.support import ActionSupport
-from latentiv.options import ModelOptions
 from latentiv.records import record
-from latentiv.sample import Sample
+
+Missing = Literal["raise", "drop", "mask"]
 
 # Rows are often clustered by the very batch or judge that is a control or an instrument.
 COMPATIBLE_ROLES = ({"clusters", "controls"}, {"clusters", "instruments"})
@@ -42,13 +43,9 @@ def prepare(
     controls: Any = None,
     clusters: Any = None,
     sample_weight: Any = None,
-    options: ModelOptions | None = None,
+    missing: Missing = "raise",
 ) -> Prepared:
-    """The sample that the stages fit, and the schema that reads new rows.
-
-    Of the options only `missing` matters, so that one sample serves any method.
-    """
-    missing = (options or ModelOptions()).missing
+    """The sample that the stages fit, and the schema that reads new rows, for any method."""
     if y is None:
         raise InputError("LatentIV requires y to be passed, but the target y is None.")
     if instruments is None:
@@ -93,7 +90,7 @@ def prepare(
         controls=schemas["controls"],
         outcome=outcome_schema,
         support=ActionSupport.of(encoded["instruments"], weights),
-        masks_gaps=missing == "mask",
+        masks_missing=missing == "mask",
         rows=len(x),
         dropped_rows=dropped_rows,
         clusters=None if codes is None else int(codes.max()) + 1,
@@ -104,35 +101,6 @@ def prepare(
         warnings.warn(note, InputWarning, stacklevel=4)  # the line that called `fit`
     sample = Sample(x, outcome, encoded["instruments"], encoded["controls"], weights, codes)
     return Prepared(sample, schema)
-
-
-def check_settings(prepared: Prepared, options: ModelOptions) -> None:
-    """Refuse settings that these columns cannot support, by the columns' names."""
-    sample, features = prepared.sample, prepared.schema.features
-    width = int(np.prod(features.shape))
-    if options.latent_dim != "auto" and options.latent_dim > width:
-        raise InputError(
-            f"latent_dim is {options.latent_dim}, but X has only {width} feature(s) to hold it."
-        )
-    keeps_features = options.encoder == "identity" or isinstance(options.encoder, Identity)
-    if (
-        keeps_features
-        and prepared.schema.masks_gaps
-        and rows.feature_gaps(sample.x, features).counts
-    ):
-        raise InputError(
-            'With encoder="identity" a gap in X is a treatment that is unknown, and filling it in '
-            'would bias its effect. Use missing="drop".'
-        )
-    # With more features than any instruments could move, the encoder refuses without this search.
-    if keeps_features and features.names and width <= min(len(sample), limits.ENCODED_COLUMNS.most):
-        redundant = [features.names[position] for position in redundant_columns(sample)]
-        if redundant:
-            raise InputError(
-                f"Features that are constant or collinear: {frames.quoted(redundant)}. "
-                'With encoder="identity" each feature is a treatment with an effect of its own, so '
-                "leave these out, or use another encoder."
-            )
 
 
 def _labelled(data: Any, role: str) -> Any:
@@ -200,18 +168,18 @@ def _usable_rows(
         if len(weights) and not weights.any():
             raise InputError("Every sample_weight is zero.")
         present = weights != 0
-    gaps = {"X": rows.feature_gaps(x, features)}
-    gaps |= {role: rows.table_gaps(table) for role, table in tables.items()}
+    gaps = {"X": rows.missing_in_features(x, features)}
+    gaps |= {role: rows.missing_in_table(table) for role, table in tables.items()}
     if missing == "mask" and gaps["X"].counts:
         x = rows.infinity_as_nan(x)
         blank = [name for name, count in gaps["X"].counts.items() if count == len(x)]
         if blank and x.ndim == 2:
             raise InputError(f"X has no values at all in {frames.quoted(blank)}. Leave it out.")
         # A row without any feature hides what the instruments did, and would inflate the effect.
-        gaps["X"] = rows.Gaps(rows.without_values(x), {})
+        gaps["X"] = rows.MissingValues(rows.without_values(x), {})
     lost = present & np.logical_or.reduce([found.rows for found in gaps.values()])
     if missing == "raise" and lost.any():
-        rows.refuse_gaps(
+        rows.refuse_missing(
             gaps,
             'Set missing="drop" to leave out those rows, or missing="mask" to keep the rows whose '
             "gaps are in the features.",

@@ -2,19 +2,22 @@
 
 from kedro.pipeline import Node, Pipeline
 
+from latentiv.core.sample import Sample
+from latentiv.diagnostics import Diagnostics
 from latentiv.encoders.base import Latents
-from latentiv.estimator import LatentIV
-from latentiv.inference.diagnostics import Diagnostics, diagnose
+from latentiv.estimator import steps
+from latentiv.estimator.latent_iv import LatentIV
+from latentiv.estimator.options import ModelOptions
+from latentiv.inference.model import CausalModel
 from latentiv.inputs import Schema
-from latentiv.model import CausalModel
-from latentiv.options import ModelOptions
-from latentiv.sample import Sample
 
 
 def check_assumptions(
     options: ModelOptions, schema: Schema, model: CausalModel, sample: Sample, latents: Latents
 ) -> tuple[Diagnostics, LatentIV]:
-    checks = diagnose(sample, latents, model, options.second_stage, options.context())
+    checks = steps.check_assumptions(
+        sample, latents, model, options.second_stage, options.context()
+    )
     return checks, LatentIV.from_parts(options, schema, model, checks)
 
 

@@ -6,12 +6,12 @@ from typing import Any
 import pandas as pd
 from kedro.pipeline import Node, Pipeline
 
-from latentiv.estimator import LatentIV
+from latentiv.estimator.latent_iv import LatentIV
+from latentiv.estimator.options import ModelOptions
+from latentiv.evaluation.naive import naive_model
+from latentiv.inference.model import CausalModel
 from latentiv.inputs import Schema
-from latentiv.model import CausalModel
-from latentiv.options import ModelOptions
 from latentiv.reporting.against_truth import draw_evaluation
-from latentiv.reporting.curves import naive_model
 from latentiv.simulation import Predictions, Truth, predict_test_rows, score
 
 logger = logging.getLogger(__name__)

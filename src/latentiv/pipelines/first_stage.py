@@ -2,7 +2,7 @@
 
 from kedro.pipeline import Node, Pipeline
 
-from latentiv import steps
+from latentiv.estimator import steps
 
 
 def create_pipeline() -> Pipeline:

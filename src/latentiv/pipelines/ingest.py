@@ -6,16 +6,15 @@ from typing import Any
 import pyarrow
 from kedro.pipeline import Node, Pipeline
 
-from latentiv.inputs import Schema, prepare
-from latentiv.options import Missing, ModelOptions
+from latentiv.core.sample import Sample
+from latentiv.inputs import Missing, Schema, prepare
 from latentiv.pipelines import wiring
 from latentiv.project.table import UserTable, read_roles
-from latentiv.sample import Sample
 
 
 def read_table(table: UserTable, missing: Missing) -> tuple[Sample, Schema, dict[str, Any]]:
     inputs, image_column = read_roles(table)
-    prepared = prepare(**inputs, options=ModelOptions(missing=missing))
+    prepared = prepare(**inputs, missing=missing)
     # The sample has its own copy of the features, and Arrow would keep the table's memory.
     del inputs
     pyarrow.default_memory_pool().release_unused()

@@ -5,10 +5,10 @@ from typing import Any
 import pandas as pd
 from kedro.pipeline import Node, Pipeline
 
-from latentiv.estimator import LatentIV
-from latentiv.inference.diagnostics import Diagnostics
+from latentiv.core.sample import Sample
+from latentiv.diagnostics import Diagnostics
+from latentiv.estimator.latent_iv import LatentIV
 from latentiv.reporting import action_curves, render_report, report_figures
-from latentiv.sample import Sample
 
 _REPORTED_SCORES = ("latent_r2", "effect_error", "shifted_error", "do_error")
 

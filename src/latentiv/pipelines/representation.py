@@ -4,12 +4,13 @@ from typing import Any
 
 from kedro.pipeline import Node, Pipeline
 
-from latentiv import steps
+from latentiv.core.sample import Sample
 from latentiv.encoders.base import Encoder, Latents
-from latentiv.inputs import Prepared, Schema, check_settings
-from latentiv.options import ModelOptions
+from latentiv.estimator import steps
+from latentiv.estimator.options import ModelOptions
+from latentiv.estimator.refusals import check_settings
+from latentiv.inputs import Prepared, Schema
 from latentiv.pipelines import SHARED_SETTINGS, wiring
-from latentiv.sample import Sample
 
 
 def learn_representation(

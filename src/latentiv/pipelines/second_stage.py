@@ -4,12 +4,12 @@ from typing import Any
 
 from kedro.pipeline import Node, Pipeline
 
-from latentiv import steps
+from latentiv.core.sample import Array, Sample
 from latentiv.encoders.base import Encoder, Latents
-from latentiv.model import CausalModel
-from latentiv.options import ModelOptions
+from latentiv.estimator import steps
+from latentiv.estimator.options import ModelOptions
+from latentiv.inference.model import CausalModel
 from latentiv.pipelines import SHARED_SETTINGS, wiring
-from latentiv.sample import Array, Sample
 from latentiv.stages.first_stage import FirstStage
 from latentiv.stages.outcome import OutcomeModel
 

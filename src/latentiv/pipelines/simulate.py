@@ -5,9 +5,9 @@ from typing import Any
 from kedro.pipeline import Node, Pipeline
 
 from latentiv import simulation as worlds
+from latentiv.core.sample import Sample
 from latentiv.inputs import Schema, prepare
 from latentiv.project.parameters import Simulation
-from latentiv.sample import Sample
 
 
 def simulate(simulation: Simulation) -> tuple[Sample, Schema, dict[str, Any], worlds.Truth]:

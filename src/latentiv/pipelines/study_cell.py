@@ -5,19 +5,19 @@ from typing import Any
 
 from kedro.pipeline import Node, Pipeline
 
-from latentiv import steps
+from latentiv.core.sample import Sample
 from latentiv.encoders.base import Encoder, Latents
-from latentiv.estimator import LatentIV
+from latentiv.estimator import steps
+from latentiv.estimator.latent_iv import LatentIV
+from latentiv.estimator.options import ModelOptions
+from latentiv.evaluation.measures import measure_effects, measure_latents
+from latentiv.inference.model import CausalModel
 from latentiv.inputs import Schema, prepare
-from latentiv.model import CausalModel
-from latentiv.options import ModelOptions
 from latentiv.pipelines import first_stage, second_stage, wiring
+from latentiv.project.method import Method
 from latentiv.project.parameters import Simulation
-from latentiv.sample import Sample
 from latentiv.simulation import Truth, predict_test_rows, simulate
 from latentiv.stages.outcome import OutcomeModel
-from latentiv.studies.measures import measure_effects, measure_latents
-from latentiv.studies.method import Method
 
 SETTINGS = ("params:simulation", "params:method")
 

@@ -6,12 +6,12 @@ from typing import Any
 from click import ClickException
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from latentiv.core.validation import explain
 from latentiv.errors import InputError
-from latentiv.options import ModelOptions
+from latentiv.estimator.options import ModelOptions
+from latentiv.project.method import Method
 from latentiv.project.table import UserTable
 from latentiv.simulation import Design
-from latentiv.studies.method import Method
-from latentiv.validation import explain
 
 
 class RefusedRun(InputError, ClickException):

@@ -50,7 +50,8 @@ def run_pipeline(
     from kedro.framework.session import KedroSession
     from kedro.io import DatasetError
 
-    from latentiv.settings import TRACKING, VERSIONS
+    from latentiv.project.tracking import TRACKING
+    from latentiv.project.versions import VERSIONS
 
     names = [names] if isinstance(names, str) else list(names)
     Path(folder).mkdir(parents=True, exist_ok=True)

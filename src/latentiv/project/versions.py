@@ -113,3 +113,6 @@ def _merge(lineages: dict[str, Lineage], names: list[str]) -> Lineage:
                 f"and {theirs!r} for the other. Run again from the stage that makes the older."
             )
     return reduce(or_, (lineages[name] for name in used), Lineage())
+
+
+VERSIONS = VersionHook()

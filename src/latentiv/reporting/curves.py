@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from latentiv.core.sample import Array, Sample
 from latentiv.errors import InputError
+from latentiv.evaluation.naive import naive_model
+from latentiv.inference.model import CausalModel
 from latentiv.inputs import prepare
 from latentiv.inputs.covariates import Covariate, level_name
-from latentiv.model import CausalModel
-from latentiv.sample import Array, Sample, some_rows
 
 if TYPE_CHECKING:
-    from latentiv.estimator import LatentIV
+    from latentiv.estimator.latent_iv import LatentIV
 
 MOST_ACTIONS = 8
 MOST_LEVELS = 12
@@ -23,15 +23,13 @@ MOST_LATENTS = 12
 _POINTS = 25
 # Curves run past each end of the training range by this share of its width.
 _OVERHANG = 0.5
-_NAIVE_ROWS = 4_000
-_NAIVE_CELLS = 4_000_000
 
 
 def training_sample(fitted: LatentIV, X: Any, y: Any, **fit_inputs: Any) -> Sample:
     """The rows as the stages saw them, from the arguments that were given to `fit`."""
     if "instruments" not in fit_inputs:
         raise InputError("Pass the same data as to `fit`, including instruments=.")
-    prepared = prepare(X, y, **fit_inputs, options=fitted.options_)
+    prepared = prepare(X, y, **fit_inputs, missing=fitted.options_.missing)
     new, old = (
         (s.features.shape, s.features.names, s.instruments.encoded_names, s.controls.encoded_names)
         for s in (prepared.schema, fitted.schema_)
@@ -95,28 +93,6 @@ def _sweep(column: Covariate) -> list[Any]:
 def _naive_do(model: CausalModel, sample: Sample, a: Array) -> Array:
     value = naive_model(model, sample).without_errors().predict_do(a).value
     return np.clip(value, 0, 1) if model.outcome.logistic else value
-
-
-def naive_model(model: CausalModel, sample: Sample) -> CausalModel:
-    """The same model of the effect, refitted without its control function."""
-    limit = int(np.clip(_NAIVE_CELLS // sample.x[0].size, 500, _NAIVE_ROWS))
-    few = sample.take(some_rows(len(sample), limit, np.random.default_rng(0)))
-    outcome, z = model.outcome, model.transform(few.x, few.c)
-    design = outcome.design(z, np.zeros_like(z), few.c)
-    used = np.ones(len(outcome.coef), dtype=bool)
-    used[outcome.effect_width(model.latent_dim) : -1 - few.c.shape[1]] = False
-    penalty = np.full(len(used), 1e-2) if outcome.penalty is None else outcome.penalty
-
-    weights = few.weights / few.weights.mean()
-    level = np.average(sample.y, weights=sample.weights)
-    weighted = design[:, used].T * weights
-    coef = np.zeros(len(used))
-    coef[used] = np.linalg.lstsq(
-        weighted @ design[:, used] + np.diag(penalty[used]), weighted @ (few.y - level), rcond=1e-12
-    )[0]
-    # Levelled like the model, so that the two curves differ in shape alone.
-    coef[-1] += level - model.population.mean_design @ coef
-    return replace(model, outcome=replace(outcome, coef=coef, logistic=False))
 
 
 def latent_sweeps(fitted: LatentIV, steps: Array) -> Array:

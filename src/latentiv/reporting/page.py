@@ -15,15 +15,15 @@ import jinja2
 import joblib
 from sklearn.utils.validation import check_is_fitted
 
+from latentiv.core.atomic import replacing
+from latentiv.core.sample import Sample
+from latentiv.diagnostics import QUESTIONS
 from latentiv.encoders.identity import IdentityEncoder
-from latentiv.inference.diagnostics import QUESTIONS
 from latentiv.reporting import curves, style
 from latentiv.reporting.plots import report_figures
-from latentiv.sample import Sample
-from latentiv.storage import replacing
 
 if TYPE_CHECKING:
-    from latentiv.estimator import LatentIV
+    from latentiv.estimator.latent_iv import LatentIV
 
 # A simulated world's scores by estimator and name, and PNG figures that compare with its truth.
 Evaluation = tuple[Mapping[str, Mapping[str, float]], Mapping[str, bytes]]

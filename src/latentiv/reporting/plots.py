@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.utils.validation import check_is_fitted
 
+from latentiv.core.sample import Array, Sample
 from latentiv.errors import InputError
 from latentiv.inputs.covariates import Covariate
 from latentiv.reporting.curves import (
@@ -31,10 +32,9 @@ from latentiv.reporting.style import (
     short,
     styled,
 )
-from latentiv.sample import Array, Sample
 
 if TYPE_CHECKING:
-    from latentiv.estimator import LatentIV
+    from latentiv.estimator.latent_iv import LatentIV
 
 _IMAGE_STEPS = np.arange(-2.0, 3.0)
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.random import Generator
 from scipy.stats import qmc
 
+from latentiv.core.sample import chunks
 from latentiv.records import record
-from latentiv.sample import chunks
 from latentiv.simulation.design import Design
 from latentiv.simulation.functions import Function, draw_mixing, draw_shape, orthonormal
 

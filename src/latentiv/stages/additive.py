@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
-from latentiv.sample import Array, Sample, chunks
+from latentiv.core.sample import Array, Sample, chunks
 from latentiv.stages.evidence import Moments, weigh_groups
 from latentiv.stages.outcome import OutcomeModel, design_matrix
-from latentiv.stages.ridges import RidgeBasis
+from latentiv.stages.random_features import RandomFeatureBasis
 
 # The log evidence, and the share of the outcome's variance, that a group must add. Profiles that
 # keep moving outside the data must add more.
@@ -22,16 +22,16 @@ _LOGISTIC_VARIANCE = 4.0
 class Additive:
     """An outcome model, with its two functions at hand."""
 
-    effect: RidgeBasis
-    control: RidgeBasis
+    effect: RandomFeatureBasis
+    control: RandomFeatureBasis
     effect_coef: Array
     control_coef: Array
     outcome: OutcomeModel
 
 
 def fit_additive(
-    effect: RidgeBasis,
-    control: RidgeBasis,
+    effect: RandomFeatureBasis,
+    control: RandomFeatureBasis,
     both: Sample,
     design_effect: float,
     line_prior: float,

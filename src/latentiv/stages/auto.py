@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from latentiv.inference.sandwich import cluster_sums, joint_covariance
+from latentiv.core.sample import Array, Context, Sample, cluster_sums, some_rows
 from latentiv.linalg import gram, residualise, whiten, whitener
-from latentiv.sample import Array, Context, Sample, some_rows
 from latentiv.stages.additive import Additive, fit_additive
 from latentiv.stages.first_stage import FirstStage
 from latentiv.stages.outcome import OutcomeModel
-from latentiv.stages.ridges import Family, Frame, RidgeBasis, draw_basis
+from latentiv.stages.random_features import Family, Frame, RandomFeatureBasis, draw_basis
+from latentiv.stages.sandwich import joint_covariance
 
 _EFFECT = [
     Family("step", 0.6, 1.0),
@@ -134,7 +134,7 @@ def _is_bent(fitted: Additive, z: Array) -> bool:
     )
 
 
-def _bend(basis: RidgeBasis, points: Array, coef: Array, frame: Frame) -> Array:
+def _bend(basis: RandomFeatureBasis, points: Array, coef: Array, frame: Frame) -> Array:
     """The covariance of a fitted function's gradient in the frame, with a mean variance of 1."""
     identity = np.eye(len(frame.mean))
     if basis.straight:

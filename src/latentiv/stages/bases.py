@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from latentiv.networks import Scaler
+from latentiv.core.layers import Scaler
+from latentiv.core.sample import Array, chunks
 from latentiv.records import record
-from latentiv.sample import Array, chunks
 
 
 class Basis:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import block_diag, cho_factor, cho_solve, lapack
 
-from latentiv.sample import Array
+from latentiv.core.sample import Array
 
 # A larger prior lets ridges cancel inside the data and explode outside it.
 _MOST_GROWTH = 10.0

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from latentiv.core.sample import Array, Sample
 from latentiv.linalg import regress
 from latentiv.records import record
-from latentiv.sample import Array, Sample
 
 
 @record("first_stage")

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from latentiv.core.layers import Scaler
+from latentiv.core.sample import Array, Context, Sample
 from latentiv.linalg import regress
-from latentiv.networks import Scaler
-from latentiv.sample import Array, Context, Sample
 from latentiv.stages.bases import LinearBasis
 from latentiv.stages.first_stage import FirstStage
 from latentiv.stages.outcome import OutcomeModel, design_matrix

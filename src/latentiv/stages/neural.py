@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import PositiveInt
 
+from latentiv.core.layers import Dense, Scaler
+from latentiv.core.sample import Array, Context, Sample
 from latentiv.linalg import regress
-from latentiv.networks import Dense, Scaler
+from latentiv.nn.settings import Training
 from latentiv.records import record
-from latentiv.sample import Array, Context, Sample
 from latentiv.stages.bases import Basis, EmptyBasis
 from latentiv.stages.first_stage import FirstStage
 from latentiv.stages.outcome import OutcomeModel
-from latentiv.training.settings import Training
 
 if TYPE_CHECKING:
-    from latentiv.training.regression import Regression
+    from latentiv.stages.regression import Regression
 
 _LOGISTIC_SLOPE = 0.25  # at a probability of one half
 
@@ -43,8 +43,8 @@ class NeuralStage(Training):
         averaged_over: Array | None = None,
     ) -> OutcomeModel:
         """Y on f(first input), h(second input) if there is one, and the controls."""
-        from latentiv.training.loop import Trainer, draw_epoch
-        from latentiv.training.regression import AveragedRegression, Regression
+        from latentiv.nn.loop import Trainer, draw_epoch
+        from latentiv.stages.regression import AveragedRegression, Regression
 
         logistic = sample.binary
         units = Scaler(np.zeros(1), np.ones(1)) if logistic else Scaler.fit(sample.y)

@@ -4,8 +4,8 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
+from latentiv.core.sample import Array, Context, Sample
 from latentiv.records import record
-from latentiv.sample import Array, Context, Sample
 from latentiv.stages.bases import Basis
 from latentiv.stages.first_stage import FirstStage
 

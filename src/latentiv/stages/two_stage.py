@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from latentiv.inference.sandwich import joint_covariance
-from latentiv.networks import Scaler
-from latentiv.sample import Array, Context, Sample
+from latentiv.core.layers import Scaler
+from latentiv.core.sample import Array, Context, Sample
 from latentiv.stages.bases import Basis
 from latentiv.stages.first_stage import FirstStage
 from latentiv.stages.neural import NeuralStage
 from latentiv.stages.outcome import OutcomeModel
+from latentiv.stages.sandwich import joint_covariance
 
 _COVARIANCE_DRAWS = 16
 

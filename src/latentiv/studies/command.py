@@ -34,8 +34,8 @@ def study(name: str, quick: bool, repetitions: int | None, **running: Any) -> No
 
     path = find_study(name)
 
+    from latentiv.evaluation.measures import LABELS
     from latentiv.studies.declaration import load_study
-    from latentiv.studies.measures import LABELS
     from latentiv.studies.results import as_text
 
     declared = load_study(path).roughly() if quick else load_study(path)

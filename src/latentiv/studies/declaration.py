@@ -12,13 +12,13 @@ from typing import Any, Literal, Self
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
+from latentiv.core.validation import explain
 from latentiv.errors import InputError
-from latentiv.options import require_choice
+from latentiv.estimator.options import require_choice
+from latentiv.evaluation.measures import Measure
+from latentiv.project.method import Method
 from latentiv.project.parameters import Simulation
 from latentiv.studies.catalogue import find_study
-from latentiv.studies.measures import Measure
-from latentiv.studies.method import Method
-from latentiv.validation import explain
 
 
 class _Section(BaseModel):

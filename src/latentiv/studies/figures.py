@@ -8,9 +8,9 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from latentiv.evaluation.measures import LABELS, SCATTERED_LATENTS
 from latentiv.reporting.style import MODEL, PANEL_INCHES, SHADE, panels, styled
 from latentiv.studies.declaration import Chart, Study
-from latentiv.studies.measures import LABELS, SCATTERED_LATENTS
 from latentiv.studies.results import mean_and_interval
 
 _OTHER_COLOURS = ("C1", "C2", "C7", "C6", "C3", "C4", "C5", "C8", "C9")  # blue is the default's

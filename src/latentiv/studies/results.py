@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from latentiv.storage import replacing
+from latentiv.core.atomic import replacing
 from latentiv.studies.declaration import Cell, Study
 from latentiv.studies.worker import Result
 

@@ -9,11 +9,11 @@ import pandas as pd
 from distributed import Client, Future, KilledWorker, as_completed
 from tqdm.auto import tqdm
 
+from latentiv.core.atomic import replacing
+from latentiv.estimator.options import require_choice
 from latentiv.files import write_table
-from latentiv.options import require_choice
 from latentiv.project.cluster import connect
 from latentiv.reporting.style import png
-from latentiv.storage import replacing
 from latentiv.studies.declaration import Cell, Study
 from latentiv.studies.figures import draw
 from latentiv.studies.results import Results, summarise, tidy

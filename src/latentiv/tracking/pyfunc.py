@@ -10,7 +10,7 @@ from mlflow.types.schema import AnyType
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from latentiv.fitted import Fitted
+from latentiv.estimator.fitted import Fitted
 from latentiv.storage import load_record
 from latentiv.tracking.store import TrackedRun
 

@@ -1,0 +1,1 @@
+"""What every stage builds on: samples, seeds, limits, moment tests and atomic writes."""

@@ -1,0 +1,100 @@
+"""What every stage is given: the rows as plain arrays, and the settings of the fit."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import sparse
+
+from latentiv.linalg import Array
+from latentiv.records import record
+
+Effort = Literal["quick", "standard", "thorough"]
+
+
+@record("sample")
+class Sample:
+    """Checked training rows.
+
+    `x` is in the user's units, (rows, features) or (rows, channels, height, width), with NaN only
+    where gaps are masked. Instruments `a` and controls `c` (possibly no columns) are centred,
+    scaled and jointly of full rank. `y` is in outcome units. `weights` are positive, and
+    `clusters` are integer codes.
+    """
+
+    x: Array
+    y: Array
+    a: Array
+    c: Array
+    weights: Array
+    clusters: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def binary(self) -> bool:
+        return bool(np.isin(self.y, (0, 1)).all())
+
+    @property
+    def exogenous(self) -> Array:
+        """The first stage's regressors: instruments, controls and a constant."""
+        return np.column_stack([self.a, self.c, np.ones(len(self))])
+
+    def take(self, rows: Array | slice) -> "Sample":
+        clusters = None if self.clusters is None else self.clusters[rows]
+        return Sample(
+            self.x[rows], self.y[rows], self.a[rows], self.c[rows], self.weights[rows], clusters
+        )
+
+    def effective_rows(self) -> float:
+        """Kish's count for the weights, in which rows that repeat within a cluster count once."""
+        weights = self.weights
+        if self.clusters is not None:
+            keys = np.column_stack([self.clusters, self.y, self.x.reshape(len(self), -1)[:, 0]])
+            weights = np.bincount(
+                np.unique(keys.astype("f"), axis=0, return_inverse=True)[1], weights
+            )
+        return float(weights.sum() ** 2 / (weights**2).sum())
+
+    def folds(self, count: int, rng: np.random.Generator) -> Array:
+        """A fold number for each row. A cluster never straddles two folds."""
+        if self.clusters is None:
+            return rng.permutation(len(self)) % count
+        names, codes = np.unique(self.clusters, return_inverse=True)
+        return (rng.permutation(len(names)) % count)[codes]
+
+
+@dataclass(frozen=True)
+class Context:
+    """The settings that all methods share. A `latent_dim` of None asks the method to choose."""
+
+    latent_dim: int | None = None
+    effort: Effort = "standard"
+    device: str = "auto"
+    seed: int = 0
+    progress: bool = False
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """A generator for one purpose, so that a stage draws the same numbers when run alone."""
+        return np.random.default_rng([self.seed, *purpose.encode()])
+
+
+def some_rows(rows: int, limit: int, rng: np.random.Generator) -> Array | slice:
+    """All rows, or `limit` of them drawn at random and kept in order."""
+    return slice(None) if rows <= limit else np.sort(rng.choice(rows, limit, replace=False))
+
+
+def chunks(rows: int, width: int) -> list[slice]:
+    """Slices that cover `rows`, each small enough for a block of `width` columns to stay cheap."""
+    size = max(64, 2**21 // max(width, 1))
+    return [slice(start, start + size) for start in range(0, max(rows, 1), size)]
+
+
+def cluster_sums(scores: Array, clusters: Array | None) -> Array:
+    """Scores added up within each cluster: the units that are independent."""
+    if clusters is None:
+        return scores
+    codes = np.unique(clusters, return_inverse=True)[1]
+    rows = np.arange(len(codes))
+    return sparse.csr_array((np.ones(len(codes), scores.dtype), (codes, rows))) @ scores

@@ -1,0 +1,31 @@
+"""Keeps linear algebra on small samples to one thread.
+
+NumPy and SciPy each bring a pool of threads that spin between products. On small matrices the pools
+only get in each other's way, and in that of the thread that trains.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from latentiv.core.sample import Sample
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_SMALL_ROWS, _SMALL_CELLS = 50_000, 5_000_000
+
+
+def sparing_threads(stage: Callable[P, T]) -> Callable[P, T]:
+    """Decorates a stage that has a `Sample` among its arguments."""
+
+    @wraps(stage)
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        sample = next(given for given in (*args, *kwargs.values()) if isinstance(given, Sample))
+        small = len(sample) <= _SMALL_ROWS and sample.x.size + sample.c.size <= _SMALL_CELLS
+        with threadpool_limits(1 if small else None, "blas"):
+            return stage(*args, **kwargs)
+
+    return run

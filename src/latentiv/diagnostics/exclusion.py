@@ -1,0 +1,55 @@
+"""Does A explain the outcome beyond the model? Hansen's test of spare instruments, in effect."""
+
+import numpy as np
+
+from latentiv.core.moments import moment_test
+from latentiv.diagnostics.held_out import HeldOut, variance_given_controls, whiten
+from latentiv.diagnostics.verdicts import Check, Rule, not_applicable
+from latentiv.linalg import gram, regress
+
+# The instruments' effect counts as at least this share of the outcome's variance, so that a speck
+# is not called large because there is next to no effect to compare it with.
+_SMALLEST_EFFECT = 0.02
+
+RULE = Rule(
+    matters=0.05,
+    finding="Of the instruments' effect on the outcome, {size} bypasses the treatment.",
+    reassurance="The instruments agree with each other, though a flaw that all share cannot show.",
+    advice="An instrument acts on the outcome directly, or the treatment has more dimensions. "
+    "Move the suspect instrument to the controls, or raise latent_dim.",
+)
+
+
+def check(held_out: HeldOut) -> Check:
+    sample, dim = held_out.sample, held_out.z.shape[1]
+    if sample.a.shape[1] <= dim:
+        return not_applicable(
+            "Cannot be tested without more instruments than treatment dimensions. Argue it from "
+            "how the instruments were assigned."
+        )
+    a = whiten(sample.a, sample)
+    moving = a @ np.linalg.svd(gram(a, held_out.white_z, sample.weights))[0][:, :dim]
+    # Which directions are spare is estimated, and that error reaches the test through the
+    # confounding that V carries. Putting its linear part back gives the scores the right variance.
+    outcome = held_out.model.outcome
+    controlled = outcome.control_basis(held_out.v)
+    start = outcome.effect_width(dim)
+    confounding = controlled @ outcome.coef[start : start + controlled.shape[1]]
+    if outcome.logistic:
+        chance = sample.y - held_out.outcome_error
+        confounding = confounding * chance * (1 - chance)
+    error = held_out.outcome_error + held_out.v @ regress(held_out.v, confounding, sample.weights)
+
+    test = moment_test(
+        error[:, None], a, np.hstack([moving, sample.c]), sample.weights, held_out.groups
+    )
+    if test is None:
+        return not_applicable("Not tested: there are too few rows for so many instruments.")
+    through_treatment = (
+        gram(moving, sample.y[:, None] - sample.y.mean(), sample.weights) ** 2
+    ).sum()
+    effect = max(
+        test.largest + through_treatment,
+        _SMALLEST_EFFECT * variance_given_controls(sample.y, sample),
+    )
+    return RULE.judge(test.largest / effect, test.p_value)

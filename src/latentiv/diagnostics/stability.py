@@ -1,0 +1,44 @@
+"""Do the encoder's members agree up to an affine map?"""
+
+import numpy as np
+from scipy.special import stdtr
+
+from latentiv.core.sample import cluster_sums, some_rows
+from latentiv.diagnostics.held_out import HeldOut, whiten
+from latentiv.diagnostics.verdicts import Check, Rule, not_applicable
+from latentiv.linalg import gram, residualise
+
+_MOST_ROWS = 1_000
+# Members never agree exactly, so the null hypothesis is a disagreement of at most this share.
+_TOLERATED = 0.10
+
+RULE = Rule(
+    matters=0.25,
+    finding="Along the direction where they agree least, the encoders differ on {size} of the "
+    "treatment's variance.",
+    reassurance="The treatment does not hinge on which rows were used for training.",
+    advice="The data do not pin the treatment down. Lower latent_dim, add rows or use "
+    'effort="thorough".',
+)
+
+
+def check(held_out: HeldOut) -> Check:
+    rows = some_rows(len(held_out.sample), _MOST_ROWS, held_out.context.rng("stability"))
+    sample = held_out.sample.take(rows)
+    members = held_out.model.encoder.members(sample.x, sample.c)
+    if len(members) < 2:
+        return not_applicable("Nothing to compare: this encoder has a single member.")
+
+    gaps = []
+    for position, member in enumerate(members):
+        others = whiten(np.delete(members, position, axis=0).mean(0), sample)
+        gap = residualise(others, np.hstack([whiten(member, sample), sample.c]), sample.weights)
+        worst = np.linalg.eigh(gram(gap, gap, sample.weights))[1][:, -1]
+        gaps.append((gap @ worst) ** 2)
+    disagreement = np.mean(gaps, axis=0)
+
+    shares = sample.weights / sample.weights.sum()
+    size = shares @ disagreement
+    scores = cluster_sums((shares * (disagreement - size))[:, None], sample.clusters)
+    score = (size - _TOLERATED) / max(np.linalg.norm(scores), 1e-12)
+    return RULE.judge(size, stdtr(max(len(scores) - 1, 1), -score))

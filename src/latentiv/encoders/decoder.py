@@ -1,0 +1,87 @@
+"""From latents back to features: E[X | Z], fitted in closed form so that it serves any encoder."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from latentiv.core.layers import Scaler
+from latentiv.core.sample import Array, Sample, chunks, some_rows
+from latentiv.linalg import gram, residualise, whitener
+from latentiv.records import record
+
+BUMPS = 64
+TRAINING_ROWS = 10_000
+TRAINING_CELLS = 20_000_000
+PENALTIES = np.logspace(-7, 2, 10)
+
+
+@record("decoder")
+class Decoder:
+    """A linear trend plus Gaussian bumps, which fade so that far latents follow the trend."""
+
+    latents: Scaler  # the training latents' means and standard deviations
+    whitening: Array
+    centres: Array
+    coef: Array  # (latents + bumps + 1, features), in the features' units
+    feature_scale: Array  # their standard deviations
+    shape: tuple[int, ...]
+
+    def decode(self, z: Array) -> Array:
+        """The mean features at each latent value, with controls at their mean."""
+        x = np.empty((len(z), self.coef.shape[1]))
+        for rows in chunks(len(z), max(self.coef.shape)):
+            white = self.latents(z[rows]) @ self.whitening
+            basis = np.hstack([white, _bumps(white, self.centres)])
+            x[rows] = basis @ self.coef[:-1] + self.coef[-1]
+        return x.reshape(len(z), *self.shape)
+
+
+def fit_decoder(z: Array, sample: Sample) -> Decoder:
+    """Ridge regression of X on the basis and the controls, with only the bumps penalised."""
+    rng = np.random.default_rng(0)
+    latents = Scaler.fit(z)
+    limit = int(np.clip(TRAINING_CELLS // sample.x[0].size, 10 * BUMPS, TRAINING_ROWS))
+    rows = some_rows(len(z), limit, rng)
+    few, scaled = sample.take(rows), latents(z[rows])
+    weights = few.weights
+    whitening = whitener(gram(scaled, scaled, weights))
+    white = scaled @ whitening
+    centres = white[some_rows(len(white), min(BUMPS, len(white) // 5), rng)]
+    bumps = _bumps(white, centres)
+
+    # The bumps' part that the trend and the controls don't explain, in orthogonal directions.
+    free = np.column_stack([white, few.c, np.ones(len(white))])
+    bends = residualise(bumps, free[:, :-1], weights)
+    strength, rotation = np.linalg.eigh(gram(bends, bends, weights))
+    strength = np.maximum(strength, 0)
+
+    features = Scaler.fit(few.x)
+    design, share = np.hstack([free, bends @ rotation]), weights / weights.sum()
+    moments, energy = np.zeros((design.shape[1], len(features.mean))), np.zeros(len(features.mean))
+    for block in chunks(len(few), len(features.mean)):
+        x = features(few.x[block])
+        moments += (design[block] * share[block, None]).T @ x
+        energy += share[block] @ x**2
+    free_moments, bend_moments = np.split(moments, [free.shape[1]])
+    solve = np.linalg.pinv(gram(free, free, weights), hermitian=True)
+    left = energy - (free_moments * (solve @ free_moments)).sum(0)
+
+    penalty = _choose_penalties(strength, bend_moments, left, len(few) - free.shape[1])
+    bump_coef = rotation @ (bend_moments / (strength[:, None] + penalty))
+    free_coef = solve @ (free_moments - gram(free, bumps, weights) @ bump_coef)
+    coef = np.vstack([free_coef[: z.shape[1]], bump_coef, free_coef[-1]]) * features.scale
+    coef[-1] += features.mean
+    return Decoder(latents, whitening, centres, coef, features.scale, sample.x.shape[1:])
+
+
+def _bumps(white: Array, centres: Array) -> Array:
+    return np.asarray(np.exp(-cdist(white, centres, "sqeuclidean") / (2 * white.shape[1])))
+
+
+def _choose_penalties(strength: Array, moments: Array, left: Array, freedom: int) -> Array:
+    """Each feature's penalty, by generalised cross-validation; `left` is the trend's error."""
+    shrunk = strength + PENALTIES[:, None]
+    error = left - ((2 * shrunk - strength) / shrunk**2) @ moments**2
+    spare = np.maximum(freedom - (strength / shrunk).sum(1), 1e-3)
+    return PENALTIES[np.argmin(error / spare[:, None] ** 2, axis=0)]

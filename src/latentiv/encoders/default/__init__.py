@@ -1,0 +1,1 @@
+"""The default encoder. `auto` runs its parts in order."""

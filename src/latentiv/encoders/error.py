@@ -1,0 +1,35 @@
+"""How large the latents' error is, as far as an encoder can tell without the truth."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from latentiv.core.moments import kernel_features
+from latentiv.core.sample import Array, Sample
+from latentiv.encoders.preprocessing.factors import Factors
+from latentiv.linalg import gram, residualise, whiten
+
+
+def latent_error(
+    members: Callable[[Array, Array], Array], reduced: Sample, factors: Factors
+) -> Array:
+    """The covariance of the members' disagreement, plus the features' noise carried through.
+
+    The noise is taken to be as large as the faintest components of what smooth functions of the
+    latents leave of the features, apart from those that the latents are read from.
+    """
+    few, rng = reduced.take(slice(None, None, len(reduced) // 2_000 + 1)), np.random.default_rng(0)
+    each = members(few.x, few.c)
+    z = each.mean(0)
+    apart = (each - z).reshape(-1, z.shape[1])
+    noise = factors.rest
+    if not noise and few.x.shape[1] > z.shape[1]:
+        white = whiten(z, few.c[:, :0], few.weights)
+        smooth = np.hstack([white, kernel_features(white, min(len(z) // 20, 96), rng)])
+        left = residualise(few.x.astype(float), smooth, few.weights)
+        faint = np.linalg.eigvalsh(gram(left, left, few.weights))[z.shape[1] :]
+        noise = max(np.quantile(faint, 0.2), 0.0)
+        noise = min(noise, np.quantile(factors.variances[z.shape[1] :], 0.2))
+    jitter = np.sqrt(noise) * rng.normal(size=few.x.shape)
+    moved = members(few.x + jitter, few.c).mean(0) - z
+    return np.asarray((moved.T @ moved + apart.T @ apart / max(len(each) - 1, 1)) / len(z))

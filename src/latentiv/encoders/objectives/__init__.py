@@ -1,0 +1,1 @@
+"""The losses of the papers' encoders. These modules import torch."""

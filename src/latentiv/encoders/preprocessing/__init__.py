@@ -1,0 +1,1 @@
+"""From the user's features to a few dozen clean columns."""

@@ -1,0 +1,112 @@
+"""A fitted model's answers for new rows: read by the schema, returned with the user's labels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from latentiv.core.sample import Array
+from latentiv.core.support import ActionSupport
+from latentiv.errors import InputError
+from latentiv.estimator.fitted import Fitted
+from latentiv.inference.estimate import Estimate
+from latentiv.inputs import frames, rows
+from latentiv.inputs.features import FeatureSchema
+from latentiv.inputs.schema import NewRows
+
+Values: TypeAlias = np.ndarray | pd.Series
+
+
+@dataclass(frozen=True)
+class Answer:
+    """An estimate for each of some rows. `support` is given where the rows are actions."""
+
+    estimate: Estimate
+    rows: NewRows
+    name: str
+    support: ActionSupport | None = None
+
+    def value(self) -> Values:
+        return _labelled(self.estimate.value, self.rows, self.name)
+
+    def interval(self, level: float) -> tuple[Values, Values]:
+        lower, upper = self.estimate.interval(level)
+        return _labelled(lower, self.rows, "lower"), _labelled(upper, self.rows, "upper")
+
+    def frame(self, level: float) -> pd.DataFrame:
+        lower, upper = self.estimate.interval(level)
+        columns = {"estimate": self.estimate.value, "lower": lower, "upper": upper}
+        if self.support is not None:
+            columns["distance"] = self.support.distance(self.rows.arrays["instruments"])
+        return pd.DataFrame(columns, index=self.rows.index)
+
+
+def structural(fitted: Fitted, X: Any, controls: Any) -> Answer:
+    new = _read(fitted, controls, X=X)
+    estimate = fitted.model.predict(new.arrays["X"], new.arrays.get("controls"))
+    return Answer(estimate, new, fitted.schema.outcome.name)
+
+
+def effect(fitted: Fitted, X0: Any, X1: Any, controls: Any) -> Answer:
+    new = _read(fitted, controls, X0=X0, X1=X1)
+    estimate = fitted.model.effect(new.arrays["X0"], new.arrays["X1"], new.arrays.get("controls"))
+    return Answer(estimate, new, "effect")
+
+
+def intervention(fitted: Fitted, A: Any, X: Any, controls: Any) -> Answer:
+    new = _read(fitted, controls, instruments=A, **({} if X is None else {"X": X}))
+    arrays = new.arrays
+    estimate = fitted.model.predict_do(
+        arrays["instruments"], arrays.get("X"), arrays.get("controls")
+    )
+    return Answer(estimate, new, fitted.schema.outcome.name, fitted.schema.support)
+
+
+def distance(fitted: Fitted, A: Any) -> Values:
+    new = fitted.schema.read(instruments=A)
+    return _labelled(fitted.schema.support.distance(new.arrays["instruments"]), new, "distance")
+
+
+def latents(fitted: Fitted, X: Any, controls: Any) -> np.ndarray | pd.DataFrame:
+    new = _read(fitted, controls, X=X)
+    z = np.asarray(fitted.model.transform(new.arrays["X"], new.arrays.get("controls")), dtype=float)
+    return z if new.index is None else pd.DataFrame(z, new.index, fitted.latent_names, copy=False)
+
+
+def features(fitted: Fitted, Z: Any) -> np.ndarray | pd.DataFrame:
+    """The features for latents; a table whenever X or Z had names, so that columns can be read."""
+    model, layout, names = fitted.model, fitted.schema.features, fitted.latent_names
+    frame = frames.as_frame(frames.as_rows(Z, names), "Z", "z")
+    if np.ndim(Z) == 1 and frame.shape == (len(names), 1):
+        frame, Z = frame.T, None  # a single latent value, given flat
+    if frame.shape[1] != len(names):
+        raise InputError(f"Z has {frame.shape[1]} columns, but there are {len(names)} latents.")
+    frame = frame[list(names)] if set(frame.columns) == set(names) else frame
+    z = np.column_stack([frames.as_numbers(column, "Z") for _, column in frame.items()])
+    as_table = FeatureSchema((len(names),), "table", names, None)
+    rows.refuse_missing({"Z": rows.missing_in_features(z, as_table)}, "Leave out those rows.")
+
+    own = model.encoder.decode(z)
+    x = model.decoder.decode(z) if own is None else own.reshape(len(z), *layout.shape)
+    labelled = frames.row_labels(Z) is not None
+    if layout.names and (layout.columns or labelled):
+        return pd.DataFrame(x, frame.index if labelled else None, layout.names, copy=False)
+    return layout.as_given(x)
+
+
+def _read(fitted: Fitted, controls: Any, **inputs: Any) -> NewRows:
+    if controls is not None:
+        return fitted.schema.read(**inputs, controls=controls)
+    if fitted.model.encoder.uses_controls and set(inputs) != {"instruments"}:
+        raise InputError(
+            "The features depend on the controls directly, so the latents cannot be read without "
+            f"them. Pass controls= with {frames.quoted(fitted.schema.controls.names)}."
+        )
+    return fitted.schema.read(**inputs)
+
+
+def _labelled(values: Array, new: NewRows, name: str) -> Values:
+    return values if new.index is None else pd.Series(values, new.index, name=name, copy=False)

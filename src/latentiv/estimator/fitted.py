@@ -1,0 +1,32 @@
+"""Everything that a fit leaves, which is also what `LatentIV.save` writes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from latentiv.encoders.identity import IdentityEncoder
+from latentiv.inference.model import CausalModel
+from latentiv.inputs import Schema
+from latentiv.records import record
+
+if TYPE_CHECKING:
+    from latentiv.diagnostics import Diagnostics
+
+
+@record("fitted")
+class Fitted:
+    settings: dict[str, Any]
+    schema: Schema
+    model: CausalModel
+    checks: Diagnostics | None
+
+    @property
+    def keeps_features(self) -> bool:
+        """Whether the latents are the columns of X themselves."""
+        return isinstance(self.model.encoder, IdentityEncoder) and bool(self.schema.features.names)
+
+    @property
+    def latent_names(self) -> tuple[str, ...]:
+        if self.keeps_features:
+            return self.schema.features.names
+        return tuple(f"z{position}" for position in range(self.model.latent_dim))

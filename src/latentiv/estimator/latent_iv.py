@@ -1,0 +1,290 @@
+"""`LatentIV`: the stages composed behind a scikit-learn estimator."""
+
+from __future__ import annotations
+
+import secrets
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags, estimator_html_repr
+from sklearn.utils.validation import check_is_fitted
+
+from latentiv.core.atomic import Location
+from latentiv.core.keywords import refuse_unknown, suggesting
+from latentiv.core.sample import Effort
+from latentiv.diagnostics import Diagnostics
+from latentiv.encoders.base import EncoderMethod
+from latentiv.errors import InputError
+from latentiv.estimator import answers, steps
+from latentiv.estimator.answers import Values
+from latentiv.estimator.best_action import BestAction, find_best_action
+from latentiv.estimator.fitted import Fitted
+from latentiv.estimator.options import Missing, ModelOptions
+from latentiv.estimator.refusals import check_settings
+from latentiv.estimator.summary import Summary, summarize
+from latentiv.inference.estimate import Estimate
+from latentiv.inference.model import CausalModel
+from latentiv.inputs import Schema, prepare
+from latentiv.stages.outcome import SecondStageMethod
+from latentiv.storage import load_record, save_record
+
+
+class LatentIV(TransformerMixin, BaseEstimator):
+    """The causal effect of a hidden treatment Z, seen through features X and moved by instruments.
+
+    Results are arrays for arrays, and pandas objects with the input's index for pandas input.
+    Intervals are for the mean outcome, not for a single one.
+
+    Parameters
+    ----------
+    latent_dim : how many dimensions Z has; "auto" chooses on held-out rows.
+    encoder : "auto", "linear", "identity" (X is the treatment), a method of the papers by name,
+        or a method object.
+    second_stage : "auto", "linear" (equal to two-stage least squares), a method of the papers by
+        name, or a method object.
+    effort : "quick", "standard" or "thorough": time against accuracy.
+    missing : "raise" refuses gaps, "drop" leaves their rows out, and "mask" keeps the rows whose
+        gaps are in the features.
+    device : "auto", "cpu", "cuda", "cuda:N" or "mps"; for training only.
+    random_state : the seed; None draws one, which `options_` then records.
+
+    Attributes
+    ----------
+    latent_dim_ : the dimension of Z.
+    diagnostics_ : the assumption checks, one row each.
+    coef_, stderr_ : with a linear second stage, each latent's effect per unit and its robust or
+        clustered standard error.
+    n_features_in_, feature_names_in_ : as in scikit-learn.
+    options_, schema_, model_, checks_ : the settings used, the columns and rows seen, the fitted
+        stages, and the record behind `diagnostics_`.
+    """
+
+    @suggesting
+    def __init__(
+        self,
+        latent_dim: int | Literal["auto"] = "auto",
+        encoder: str | dict[str, Any] | EncoderMethod = "auto",
+        second_stage: str | dict[str, Any] | SecondStageMethod = "auto",
+        effort: Effort = "standard",
+        missing: Missing = "raise",
+        device: str = "auto",
+        random_state: int | None = 0,
+    ) -> None:
+        self.latent_dim = latent_dim
+        self.encoder = encoder
+        self.second_stage = second_stage
+        self.effort = effort
+        self.missing = missing
+        self.device = device
+        self.random_state = random_state
+
+    @suggesting
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        instruments: Any = None,
+        controls: Any = None,
+        clusters: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """Learn Z from X and the instruments, then its effect on y.
+
+        X is a table, a sparse matrix, an array of images or a column of image paths. Instruments
+        and controls may be numbers or categories. `clusters` labels rows that are not independent.
+        Raises `InputError` for unusable input and `NotIdentifiedError` for idle instruments.
+        """
+        seed = secrets.randbelow(2**31) if self.random_state is None else self.random_state
+        options = ModelOptions.parse(**self.get_params(deep=False) | {"random_state": seed})
+        prepared = prepare(X, y, instruments, controls, clusters, sample_weight, options.missing)
+        check_settings(prepared, options)
+        sample = prepared.sample
+        context = options.context(progress=True)
+
+        learned = steps.learn_representation(sample, options.encoder, context)
+        latents, method = learned.latents, options.second_stage
+        first_stage = steps.fit_first_stage(latents, sample)
+        v = steps.control_variables(first_stage, latents, sample)
+        outcome = steps.fit_second_stage(latents, v, sample, first_stage, method, context)
+        model = steps.assemble(learned.encoder, latents, v, sample, first_stage, outcome, context)
+        checks = steps.check_assumptions(sample, latents, model, method, context)
+        return self._adopt(Fitted(options.plain(), prepared.schema, model, checks))
+
+    def fit_transform(self, X: Any, y: Any = None, **fit_inputs: Any) -> Any:
+        """`fit`, then `transform` of the same rows and controls."""
+        return self.fit(X, y, **fit_inputs).transform(X, fit_inputs.get("controls"))
+
+    @suggesting
+    def transform(self, X: Any, controls: Any = None) -> Any:
+        """The latent treatment of each row, which is identified up to an affine map."""
+        return answers.latents(self._parts, X, controls)
+
+    @suggesting
+    def inverse_transform(self, Z: Any) -> Any:
+        """The mean features, or image, that each latent value stands for."""
+        return answers.features(self._parts, Z)
+
+    @suggesting
+    def predict(self, X: Any, controls: Any = None) -> Values:
+        """The structural effect f(Z), levelled so that its training mean is the outcome's."""
+        return answers.structural(self._bare, X, controls).value()
+
+    @suggesting
+    def predict_interval(
+        self, X: Any, controls: Any = None, level: float = 0.95
+    ) -> tuple[Values, Values]:
+        """`(lower, upper)` for `predict`."""
+        return answers.structural(self._parts, X, controls).interval(level)
+
+    @suggesting
+    def estimate(self, X: Any, controls: Any = None, level: float = 0.95) -> pd.DataFrame:
+        """`predict` and its interval in one pass: the columns estimate, lower and upper."""
+        return answers.structural(self._parts, X, controls).frame(level)
+
+    @suggesting
+    def effect(self, X0: Any, X1: Any, controls: Any = None) -> Values:
+        """The change in outcome if the treatment moved from X0's to X1's. Either may be one row."""
+        return answers.effect(self._bare, X0, X1, controls).value()
+
+    @suggesting
+    def effect_interval(
+        self, X0: Any, X1: Any, level: float = 0.95, controls: Any = None
+    ) -> tuple[Values, Values]:
+        """`(lower, upper)` for `effect`."""
+        return answers.effect(self._parts, X0, X1, controls).interval(level)
+
+    @suggesting
+    def predict_do(self, A: Any, X: Any = None, controls: Any = None) -> Values:
+        """E[Y | do(A=a)], averaged over the controls unless given; with X, E[Y | X, do(A=a)]."""
+        return answers.intervention(self._bare, A, X, controls).value()
+
+    @suggesting
+    def predict_do_interval(
+        self, A: Any, X: Any = None, controls: Any = None, level: float = 0.95
+    ) -> tuple[Values, Values]:
+        """`(lower, upper)` for `predict_do`."""
+        return answers.intervention(self._parts, A, X, controls).interval(level)
+
+    @suggesting
+    def estimate_do(
+        self, A: Any, X: Any = None, controls: Any = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """`predict_do` in one pass with the rest: the columns estimate, lower, upper, distance."""
+        return answers.intervention(self._parts, A, X, controls).frame(level)
+
+    @suggesting
+    def action_distance(self, A: Any) -> Values:
+        """How many standard deviations each action lies outside the training actions; 0 inside."""
+        return answers.distance(self._parts, A)
+
+    @suggesting
+    def best_action(
+        self, bounds: Any = None, maximize: bool = True, level: float = 0.95, controls: Any = None
+    ) -> BestAction:
+        """The action whose pessimistic bound is best, with its interval.
+
+        `bounds` is a `(low, high)` pair per instrument, or one pair for all. As a dict by name it
+        may also fix a value or list a category's allowed levels; instruments that it leaves out
+        keep to their training range. `controls` is one row.
+        """
+        return find_best_action(self._parts, bounds, maximize, level, controls)
+
+    @suggesting
+    def summary(self, level: float = 0.95) -> Summary:
+        """A regression table in outcome units, with the checks. It prints as text or as HTML."""
+        return summarize(self._parts, level)
+
+    def save(self, folder: Location) -> None:
+        """Write JSON and safetensors, replacing an earlier model there in one step."""
+        save_record(self._parts, folder)
+
+    @classmethod
+    def load(cls, folder: Location) -> Self:
+        """A saved model. Loading runs no code from the folder and needs no GPU."""
+        fitted = load_record(folder)
+        if not isinstance(fitted, Fitted):
+            raise InputError(f"{folder} holds one stage's result, not a whole LatentIV model.")
+        return cls(**fitted.settings)._adopt(fitted)
+
+    @classmethod
+    def from_parts(
+        cls,
+        options: ModelOptions,
+        schema: Schema,
+        model: CausalModel,
+        diagnostics: Diagnostics | None = None,
+    ) -> Self:
+        """The fitted estimator for stages that were run one by one."""
+        return cls(**dict(options))._adopt(Fitted(options.plain(), schema, model, diagnostics))
+
+    @property
+    def diagnostics_(self) -> pd.DataFrame:
+        if self._parts.checks is None:
+            raise AttributeError("This model was assembled without its checks.")
+        return self._parts.checks.frame()
+
+    @property
+    def coef_(self) -> np.ndarray:
+        return self._linear_coefficients().value
+
+    @property
+    def stderr_(self) -> np.ndarray:
+        return self._linear_coefficients().stderr
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The latents' names: z0, z1, ..., or the features' where X is kept as it is."""
+        return np.array(self._parts.latent_names, dtype=object)
+
+    def set_params(self, **params: Any) -> Self:
+        own = [key for key in params if "__" not in key]
+        refuse_unknown(own, self.get_params(deep=False), type(self).__name__)
+        return super().set_params(**params)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        tags.input_tags.allow_nan = self.missing == "mask"
+        return tags
+
+    def _repr_html_(self) -> str:
+        """In a notebook, a fitted model shows its summary."""
+        return (
+            self.summary()._repr_html_() if hasattr(self, "model_") else estimator_html_repr(self)
+        )
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
+    @property
+    def _parts(self) -> Fitted:
+        check_is_fitted(self)
+        return self._fitted
+
+    @property
+    def _bare(self) -> Fitted:
+        return replace(self._parts, model=self._parts.model.without_errors())
+
+    def _adopt(self, fitted: Fitted) -> Self:
+        self._fitted = fitted
+        # Unchecked, since a saved model may name a method that is not installed here.
+        self.options_ = ModelOptions.model_construct(**fitted.settings)
+        self.schema_, self.model_, self.checks_ = fitted.schema, fitted.model, fitted.checks
+        self.latent_dim_ = fitted.model.latent_dim
+        self.n_features_in_ = int(np.prod(fitted.schema.features.shape))
+        self.__dict__.pop("feature_names_in_", None)
+        if fitted.schema.features.columns:
+            self.feature_names_in_ = np.array(fitted.schema.features.columns, dtype=object)
+        return self
+
+    def _linear_coefficients(self) -> Estimate:
+        coefficients = self._parts.model.linear_coefficients()
+        if coefficients is None:
+            raise AttributeError(
+                'coef_ and stderr_ need second_stage="linear". For a curved effect, see summary() '
+                "or effect(X0, X1)."
+            )
+        return coefficients

@@ -1,0 +1,1 @@
+"""Stage 5: a fit beside a simulation's truth, and beside a regression that ignores confounding."""

@@ -1,0 +1,1 @@
+"""Networks, their one training loop and its optimisers. All but `settings` import torch."""

@@ -1,0 +1,172 @@
+"""Ridge functions s(w . z + b), in families that extrapolate differently."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from latentiv.core.sample import Array, chunks
+from latentiv.records import record
+from latentiv.stages.bases import Basis
+
+Profile = Literal["line", "square", "step", "wave"]
+
+_BINS = 32
+# In standard deviations of a step's own projection: where steps lie, and where they level off.
+_STEP_SPREAD, _STEP_REACH = 0.5, 4.0
+_QUADRATIC_AXES = 10
+
+
+@record("random_features")
+class RandomFeatures:
+    """Functions of one profile of the heights `points @ directions`, with `phases` added.
+
+    A step's height is first squeezed into `reach`, so that even a gentle step levels off near the
+    edge of the data. Single precision makes tanh and cos five times faster.
+    """
+
+    profile: Profile
+    directions: Array
+    phases: Array
+    reach: Array
+
+    def __len__(self) -> int:
+        return self.directions.shape[1]
+
+    def values(self, heights: Array) -> Array:
+        match self.profile:
+            case "line":
+                return heights
+            case "square":
+                return heights**2
+            case "wave":
+                return np.cos(heights.astype("f") + self.phases)
+            case "step":
+                return np.tanh(self._squeezed(heights) * self.reach + self.phases)
+
+    def derivatives(self, heights: Array) -> Array:
+        match self.profile:
+            case "line":
+                return np.ones_like(heights)
+            case "square":
+                return 2 * heights
+            case "wave":
+                return -np.sin(heights.astype("f") + self.phases)
+            case "step":
+                return (1 - self.values(heights) ** 2) * (1 - self._squeezed(heights) ** 2)
+
+    def _squeezed(self, heights: Array) -> Array:
+        return np.tanh(heights.astype("f") / self.reach)
+
+    def average(self, centres: Array, shifts: Array, weights: Array) -> Array:
+        """Each function sees the shifts along one direction, so a histogram of those will do."""
+        along, heights = shifts @ self.directions, centres @ self.directions
+        if self.profile in ("line", "square"):
+            mean = weights @ along
+            variance = weights @ (along - mean) ** 2 if self.profile == "square" else 0.0
+            return self.values(heights + mean) + variance
+        position = (along - along.min(0)) / (np.ptp(along, axis=0) + 1e-300)
+        bins = np.minimum(position * _BINS, _BINS - 1).astype(int)
+        cells = (bins * len(self) + np.arange(len(self))).ravel()
+        mass, sums = (
+            np.bincount(cells, (weights[:, None] * v).ravel(), _BINS * len(self)).reshape(_BINS, -1)
+            for v in (np.ones_like(along), along)
+        )
+        nodes = sums / np.maximum(mass, 1e-300)
+        blocks = chunks(len(centres), 16 * nodes.size)
+        return np.concatenate(
+            [(self.values(heights[b, None] + nodes) * mass).sum(1) for b in blocks]
+        )
+
+
+@record("random_feature_basis")
+class RandomFeatureBasis(Basis):
+    """Groups of ridges of `points - mean`. The first group is the lines."""
+
+    mean: Array
+    groups: list[RandomFeatures]
+
+    @property
+    def profiles(self) -> list[Profile]:
+        return [group.profile for group in self.groups]
+
+    @property
+    def straight(self) -> bool:
+        return len(self.groups) == 1
+
+    def __call__(self, points: Array) -> Array:
+        centred = points - self.mean
+        return np.hstack([group.values(centred @ group.directions) for group in self.groups])
+
+    def slope(self, points: Array, coef: Array, step: Array | None = None) -> Array:
+        centred, total = points - self.mean, np.zeros(points.shape)
+        own = np.split(coef, np.cumsum([len(group) for group in self.groups]))
+        for group, part in zip(self.groups, own, strict=False):
+            total += group.derivatives(centred @ group.directions) @ (group.directions * part).T
+        return total
+
+    def average(self, centres: Array, shifts: Array, weights: Array) -> Array:
+        return np.hstack([g.average(centres - self.mean, shifts, weights) for g in self.groups])
+
+    def only(self, kept: Array) -> "RandomFeatureBasis":
+        """The basis of the groups marked in `kept`."""
+        return RandomFeatureBasis(self.mean, [self.groups[index] for index in np.flatnonzero(kept)])
+
+
+@dataclass(frozen=True)
+class Family:
+    """Random ridges of one profile.
+
+    A higher `sharpness` bends faster, `share` sets their number, and `isotropy` is how much of
+    their directions' law ignores where the function was seen to bend.
+    """
+
+    profile: Profile
+    sharpness: float = 1.0
+    share: float = 1.0
+    isotropy: float = 0.3
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Coordinates of unit covariance: (points - mean) @ axes."""
+
+    mean: Array
+    axes: Array
+
+
+def draw_basis(
+    families: list[Family], frame: Frame, bend: Array, size: int, rng: np.random.Generator
+) -> RandomFeatureBasis:
+    """Lines along the frame's axes, then the families, whose directions follow `bend`.
+
+    `bend` is a covariance in the frame, with eigenvalues that average one.
+    """
+    dim, unused = len(frame.mean), np.zeros(0)
+    groups = [RandomFeatures("line", frame.axes, unused, unused)]
+    for family in families:
+        values, axes = np.linalg.eigh(bend + family.isotropy * (np.eye(dim) - bend))
+        if family.profile == "square":
+            raw = _quadratic_directions(dim)
+        else:
+            count = max(int(size * family.share), 4)
+            raw = family.sharpness * rng.normal(size=(dim, count)) / np.sqrt(dim)
+        directions = axes * np.sqrt(values) @ raw
+        sd = np.linalg.norm(directions, axis=0)
+        if family.profile == "wave":
+            phases = rng.uniform(0, 2 * np.pi, len(sd))
+        else:
+            phases = _STEP_SPREAD * sd * rng.normal(size=len(sd))
+        reach = (_STEP_REACH * sd).astype("f")
+        groups.append(
+            RandomFeatures(family.profile, frame.axes @ directions, phases.astype("f"), reach)
+        )
+    return RandomFeatureBasis(frame.mean, groups)
+
+
+def _quadratic_directions(dim: int) -> Array:
+    """Unit vectors whose squares span the quadratics in the last, most bent, coordinates."""
+    axes = np.eye(dim)[:, -_QUADRATIC_AXES:]
+    first, second = np.triu_indices(axes.shape[1], 1)
+    diagonals = [axes[:, first] + sign * axes[:, second] for sign in (1, -1)]
+    return np.hstack([axes, np.hstack(diagonals) / np.sqrt(2)])

@@ -1,0 +1,48 @@
+"""How what an earlier release stored becomes today's records. Nothing else knows of old formats.
+
+Each format has one function, which takes a record's name and fields to those of the next format.
+The fields' own records are already today's. Constants that a format left in the code are written
+out here, so that a stored model keeps its answers when the code's constants change.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from latentiv.storage.registry import make_record
+
+FORMAT_VERSION = 2
+
+Fields = dict[str, Any]
+
+_NAMES_OF_1 = {
+    "allowances": "variance_components",
+    "population": "reference_sample",
+    "ridge_basis": "random_feature_basis",
+    "ridges": "random_features",
+}
+_FIELDS_OF_1 = {
+    "allowances": {"bend": "curvature"},
+    "causal_model": {"population": "reference", "allowances": "components"},
+    "member": {"bend": "residual"},
+    "schema": {"masks_gaps": "masks_missing"},
+}
+_CONSTANTS_OF_1: dict[str, Fields] = {
+    "factors": {"outlier_sd": 4.5},
+    "straightener": {"edge": 3.0},
+    "stretch": {"onset": 4.0, "trust": 0.3},
+}
+
+
+def _from_1(name: str, fields: Fields) -> tuple[str, Fields]:
+    renamed = _FIELDS_OF_1.get(name, {})
+    fields = {renamed.get(field, field): value for field, value in fields.items()}
+    return _NAMES_OF_1.get(name, name), fields | _CONSTANTS_OF_1.get(name, {})
+
+
+_STEPS: dict[int, Callable[[str, Fields], tuple[str, Fields]]] = {1: _from_1}
+
+
+def upgrade_record(version: int, name: str, fields: Fields) -> Any:
+    for step in range(version, FORMAT_VERSION):
+        name, fields = _STEPS[step](name, fields)
+    return make_record(name, fields)

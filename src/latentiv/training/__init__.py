@@ -1,1 +1,0 @@
-"""Training of the papers' networks. Every module here but `settings` imports torch."""
