@@ -65,7 +65,7 @@ class FeatureSchema:
 
 
 def read_features(data: Any) -> tuple[np.ndarray, FeatureSchema]:
-    """X as floats of shape (rows, columns) or (rows, channels, height, width), gaps as NaN.
+    """X as floats of shape (rows, columns) or (rows, channels, height, width), NaN if missing.
 
     An array or table that is already float32 or float64 is viewed, not copied.
     """
@@ -142,7 +142,7 @@ def _table_values(frame: pd.DataFrame) -> np.ndarray:
 
 
 def _from_image_files(frame: pd.DataFrame) -> tuple[np.ndarray, FeatureSchema] | None:
-    """The images, if X is one column that names their files. A row without a path is a gap."""
+    """The images, if X is one column that names their files. A row without a path is missing."""
     if frame.shape[1] != 1 or frame.dtypes.iloc[0].kind not in "OU":
         return None
     from latentiv.files.images import holds_image_paths, read_images  # loads the file readers

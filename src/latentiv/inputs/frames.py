@@ -66,7 +66,7 @@ def unique_names(labels: Iterable[Any]) -> tuple[str, ...]:
 
 
 def as_array(data: Any, role: str) -> np.ndarray:
-    """An array of `data` that keeps numbers apart from text, and masked cells as gaps."""
+    """An array of `data` that keeps numbers apart from text, and masked cells as missing."""
     if data is None or isinstance(data, str):
         raise InputError(f"{role} must be an array or a table of values, not {data!r}.")
     if sparse.issparse(data):
@@ -127,7 +127,7 @@ def select(frame: pd.DataFrame, names: Sequence[str], role: str) -> pd.DataFrame
 
 
 def as_numbers(column: pd.Series, role: str) -> np.ndarray:
-    """A column as float64 with NaN for its gaps. Text is refused with its row."""
+    """A column as float64 with NaN for its missing values. Text is refused with its row."""
     if column.dtype.kind in "OUS":
         cells = column.astype(object)
         column = pd.to_numeric(cells, errors="coerce")

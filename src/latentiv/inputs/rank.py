@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-# The share of a column's variance below which its own part is taken for rounding. It lets a
+# The fraction of a column's variance below which its own part is taken for rounding. It lets a
 # collinear column through neither float32 nor a file written with six digits.
 OWN_VARIANCE = 1e-10
 
@@ -14,7 +14,7 @@ def standardize(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ..
 
     Returns their means, their standard deviations, and which of them vary.
     """
-    share = weights / weights.sum()
+    normalised = weights / weights.sum()
     low, high = values.min(axis=0), values.max(axis=0)
     span = high - low
     varies = span > 8 * np.spacing(np.maximum(np.abs(low), np.abs(high)))
@@ -22,10 +22,10 @@ def standardize(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ..
     # Through [0, 1] first, so that neither a large offset nor a tiny unit costs any digits.
     values -= low
     values /= span
-    mean = share @ values
+    mean = normalised @ values
     values -= mean
     values[:, ~varies] = 0.0
-    spread = np.sqrt(np.einsum("i,ij,ij->j", share, values, values))
+    spread = np.sqrt(np.einsum("i,ij,ij->j", normalised, values, values))
     spread[~varies] = 1.0
     values /= spread
     return low + mean * span, spread * span, varies

@@ -1,4 +1,4 @@
-"""Lining up the rows of several inputs, and finding their gaps."""
+"""Lining up the rows of several inputs, and finding their missing values."""
 
 from __future__ import annotations
 
@@ -43,14 +43,14 @@ def missing_in_table(frame: pd.DataFrame) -> MissingValues:
     counts = {}
     for name, column in frame.items():
         if column.dtype.kind == "f":
-            gaps = ~np.isfinite(column.to_numpy(dtype=float, na_value=np.nan))
+            missing = ~np.isfinite(column.to_numpy(dtype=float, na_value=np.nan))
         elif column.dtype == object:
-            gaps = (column.isna() | column.isin([np.inf, -np.inf])).to_numpy()
+            missing = (column.isna() | column.isin([np.inf, -np.inf])).to_numpy()
         else:
-            gaps = column.isna().to_numpy()
-        if gaps.any():
-            rows |= gaps
-            counts[str(name)] = int(gaps.sum())
+            missing = column.isna().to_numpy()
+        if missing.any():
+            rows |= missing
+            counts[str(name)] = int(missing.sum())
     return MissingValues(rows, counts)
 
 
@@ -63,10 +63,10 @@ def missing_in_features(x: np.ndarray, schema: FeatureSchema) -> MissingValues:
         values = x[block]
         extremes = np.array([values.min(initial=0), values.max(initial=0)])
         if not np.isfinite(extremes).all():
-            gaps = ~np.isfinite(values)
-            rows[block] = gaps.any(axis=within_row)
-            counts += gaps.sum(axis=(0, *within_row[1:]))
-            extremes = values[~gaps]
+            missing = ~np.isfinite(values)
+            rows[block] = missing.any(axis=within_row)
+            counts += missing.sum(axis=(0, *within_row[1:]))
+            extremes = values[~missing]
         frames.check_magnitude(extremes, "X")
     if not rows.any():
         return MissingValues(rows, {})
@@ -74,12 +74,12 @@ def missing_in_features(x: np.ndarray, schema: FeatureSchema) -> MissingValues:
     return MissingValues(rows, {names[j]: int(counts[j]) for j in np.flatnonzero(counts)})
 
 
-def refuse_missing(gaps: Mapping[str, MissingValues], advice: str) -> None:
-    """Name every column that has gaps, with its count."""
+def refuse_missing(by_role: Mapping[str, MissingValues], advice: str) -> None:
+    """Name every column that has missing values, with its count."""
     found = [
         f"{count:,} in column {name!r} of {role}"
-        for role, role_gaps in gaps.items()
-        for name, count in role_gaps.counts.items()
+        for role, missing in by_role.items()
+        for name, count in missing.counts.items()
     ]
     if found:
         more = len(found) - frames.NAMES_SHOWN

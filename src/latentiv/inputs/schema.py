@@ -33,9 +33,9 @@ class NewRows:
 
 @record("schema")
 class Schema:
-    """`rows` counts those used, `dropped_rows` those left out for gaps, `clusters` the clusters.
+    """`rows` counts those used, `dropped_rows` those left out for missing values.
 
-    `notes` says in sentences what was dropped or recoded.
+    `clusters` counts the clusters, and `notes` says in sentences what was dropped or recoded.
     """
 
     features: FeatureSchema
@@ -91,11 +91,11 @@ class Schema:
 
     def _read_features(self, role: str, data: Any) -> tuple[np.ndarray, pd.Index | None]:
         x, index = self.features.read(data)
-        gaps = row_tools.missing_in_features(x, self.features)
+        missing = row_tools.missing_in_features(x, self.features)
         if self.masks_missing:
-            return (row_tools.infinity_as_nan(x) if gaps.counts else x), index
+            return (row_tools.infinity_as_nan(x) if missing.counts else x), index
         row_tools.refuse_missing(
-            {role: gaps},
-            'Leave out those rows, or fit with missing="mask" to predict despite gaps.',
+            {role: missing},
+            'Leave out those rows, or fit with missing="mask" to predict despite them.',
         )
         return x, index

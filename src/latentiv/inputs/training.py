@@ -159,7 +159,7 @@ def _aligned_tables(given: Mapping[str, Any], count: int) -> dict[str, pd.DataFr
 def _usable_rows(
     x: np.ndarray, features: FeatureSchema, tables: Mapping[str, pd.DataFrame], missing: str
 ) -> tuple[np.ndarray, int, np.ndarray]:
-    """Which rows to keep, how many are lost to gaps, and X with its masked gaps as NaN."""
+    """Which rows to keep, how many are lost to missing values, and X with NaN where masked."""
     present = np.ones(len(x), dtype=bool)
     if "sample_weight" in tables:
         weights = frames.as_numbers(tables["sample_weight"].iloc[:, 0], "sample_weight")
@@ -168,21 +168,21 @@ def _usable_rows(
         if len(weights) and not weights.any():
             raise InputError("Every sample_weight is zero.")
         present = weights != 0
-    gaps = {"X": rows.missing_in_features(x, features)}
-    gaps |= {role: rows.missing_in_table(table) for role, table in tables.items()}
-    if missing == "mask" and gaps["X"].counts:
+    found = {"X": rows.missing_in_features(x, features)}
+    found |= {role: rows.missing_in_table(table) for role, table in tables.items()}
+    if missing == "mask" and found["X"].counts:
         x = rows.infinity_as_nan(x)
-        blank = [name for name, count in gaps["X"].counts.items() if count == len(x)]
+        blank = [name for name, count in found["X"].counts.items() if count == len(x)]
         if blank and x.ndim == 2:
             raise InputError(f"X has no values at all in {frames.quoted(blank)}. Leave it out.")
         # A row without any feature hides what the instruments did, and would inflate the effect.
-        gaps["X"] = rows.MissingValues(rows.without_values(x), {})
-    lost = present & np.logical_or.reduce([found.rows for found in gaps.values()])
+        found["X"] = rows.MissingValues(rows.without_values(x), {})
+    lost = present & np.logical_or.reduce([values.rows for values in found.values()])
     if missing == "raise" and lost.any():
         rows.refuse_missing(
-            gaps,
+            found,
             'Set missing="drop" to leave out those rows, or missing="mask" to keep the rows whose '
-            "gaps are in the features.",
+            "missing values are in the features.",
         )
     return present & ~lost, int(lost.sum()), x
 
