@@ -1,13 +1,14 @@
 import json
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 
-from latentiv import LatentIV
+from latentiv import LatentIV, files
 
 RESULT = ["estimate", "lower", "upper"]
 LINEAR = {"encoder": "linear", "second_stage": "linear", "latent_dim": 2}
@@ -58,6 +59,13 @@ def test_fit_leaves_the_librarys_model_a_report_and_a_summary(fitted, make_trial
     assert "trial.csv" in (out / "report.html").read_text()
     assert "Learn representation" in result.stderr
     assert summary["headline"] in result.stdout and "report.html" in result.stdout
+
+
+def test_fit_reads_the_file_once(tmp_path, invoke, fit_arguments, monkeypatch):
+    reader = Mock(wraps=files.read_table)
+    monkeypatch.setattr(files, "read_table", reader)
+    assert invoke(*fit_arguments(tmp_path, "--no-mlflow")).exit_code == 0
+    assert reader.call_count == 1
 
 
 def test_fitting_again_replaces_the_results_and_keeps_the_earlier(tmp_path, invoke, fit_arguments):
@@ -170,7 +178,9 @@ def test_a_mistake_in_fit_gets_one_message(tmp_path, invoke, fit_arguments, opti
     assert not (tmp_path / "model").exists()
 
 
-def test_gaps_are_refused_with_the_option_to_use(tmp_path, invoke, fit_arguments, make_trial):
+def test_missing_values_are_refused_with_the_option_to_use(
+    tmp_path, invoke, fit_arguments, make_trial
+):
     table = make_trial()
     table.assign(x1=table["x1"].shift(1)).to_csv(tmp_path / "gaps.csv", index=False)
     result = invoke(*fit_arguments(tmp_path / "out", "--no-mlflow", file=tmp_path / "gaps.csv"))

@@ -6,7 +6,6 @@ import resource
 import shutil
 import signal
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -54,7 +53,8 @@ def next_run_works(out, invoke, fit_arguments):
     def check():
         assert invoke(*fit_arguments(out, "--no-mlflow")).exit_code == 0
         assert LatentIV.load(out / "model").latent_dim_ == 2
-        assert not [*out.rglob(".saving"), *out.rglob(".swap")]
+        hidden = {path.name for path in out.rglob(".*")}
+        assert hidden <= {".latentiv", ".latentiv.lock", ".lock"}
 
     return check
 
@@ -78,20 +78,19 @@ def test_a_kill_at_any_point_leaves_all_old_or_all_new(out, start, fit_arguments
     next_run_works()
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "kill"])
-def test_a_stopped_run_is_killed_in_mlflow(out, fit, mlflow_runs, next_run_works, sent):
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [(signal.SIGINT, "KILLED"), (signal.SIGKILL, "RUNNING")],
+    ids=["Ctrl-C", "kill"],
+)
+def test_a_stopped_run_changes_no_results(out, fit, mlflow_runs, next_run_works, sent, status):
     before, process = contents(out), fit(*LENGTHY)
     read_until(process, "Learn representation")
     os.killpg(process.pid, sent)  # the whole group, as a terminal does
     output = process.communicate()[0]
     if sent == signal.SIGINT:
         assert process.returncode == 130 and "Interrupted" in output and "Traceback" not in output
-    for _ in range(600):  # after a kill, nothing waits for the status to be written
-        statuses = [run.info.status for run in mlflow_runs(out)[1]]
-        if statuses not in ([], ["RUNNING"]):
-            break
-        time.sleep(0.1)
-    assert statuses == ["KILLED"]
+    assert [run.info.status for run in mlflow_runs(out)[1]] == [status]
     assert contents(out) == before
     next_run_works()
 
@@ -145,6 +144,7 @@ def test_an_unreachable_mlflow_server_costs_no_results(out, fit, free_port):
     process = fit(env=os.environ | {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{free_port}"})
     output = process.communicate()[0]
     assert process.returncode == 0 and "Traceback" not in output
+    assert output.count("Warning") == 1, output
     assert "logging them to MLflow failed" in output and str(free_port) in output
     assert LatentIV.load(out / "model").latent_dim_ == 2
 

@@ -3,6 +3,7 @@ import os
 import socket
 import sys
 import time
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -76,6 +77,23 @@ def test_a_run_that_raises_is_failed_with_the_reason(folder, simulated, mlflow_r
         simulated(["simulate", "representation"], folder, tracking=TRACKED, model={"latent_dim": 5})
     run = mlflow_runs(folder)[1][-1]
     assert run.info.status == "FAILED" and "5 latents" in run.data.tags["error"]
+
+
+def test_logging_leaves_the_callers_mlflow_settings_alone(folder, analysis):
+    import mlflow
+
+    assert not {"MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_ID"} & set(os.environ)
+    assert str(folder) not in mlflow.get_tracking_uri() and mlflow.active_run() is None
+
+
+def test_an_entry_that_the_store_refuses_costs_no_other(
+    folder, simulated, mlflow_runs, monkeypatch, caplog
+):
+    monkeypatch.setattr("latentiv.tracking.pyfunc.log_model", Mock(side_effect=OSError("too big")))
+    simulated("__default__", folder, tracking=TRACKED)
+    run = mlflow_runs(folder)[1][-1]
+    assert run.info.status == "FINISHED" and {"verdict", "catalog.report"} <= set(run.data.tags)
+    assert "model: too big" in caplog.text
 
 
 def test_the_logged_model_answers_as_the_library_does(folder, analysis, monkeypatch):

@@ -40,7 +40,7 @@ def _dimension(_context: Any, _option: Any, value: str | None) -> int | str | No
 @click.option(
     "--missing",
     type=click.Choice(["raise", "drop", "mask"]),
-    help="Refuse gaps (default), drop their rows, or keep rows whose gaps are in the features.",
+    help="Refuse missing values (default), drop their rows, or mask those in the features.",
 )
 @click.option("--device", metavar="NAME", help="auto (default), cpu, cuda or mps.")
 @click.option("--seed", "random_state", type=click.IntRange(0), metavar="N", help="[default: 0]")
@@ -59,7 +59,7 @@ def fit(out: Path, no_mlflow: bool, quiet: bool, **given: Any) -> None:
     from latentiv.cli import results
     from latentiv.project.parameters import validate
     from latentiv.project.runs import run_pipeline
-    from latentiv.project.table import UserTable, read_ahead
+    from latentiv.project.table import UserTable, read_roles
 
     table = {name: given.pop(name) for name in UserTable.model_fields}
     model = {name: value for name, value in given.items() if value is not None}
@@ -67,9 +67,9 @@ def fit(out: Path, no_mlflow: bool, quiet: bool, **given: Any) -> None:
     parameters = {"table": table, "model": model, "tracking": tracking, "progress": not quiet}
     checked = validate(parameters)
     results.check_folder(out)
-    read_ahead(checked.table)
+    roles = read_roles(checked.table)  # here, so that a mistake waits for no import of Kedro
     results.claim_folder(out)
-    run = run_pipeline("analysis", out, parameters)
+    run = run_pipeline("analysis", out, parameters, {"params:table": roles})
     results.publish(run, out)
     if not quiet:
         click.echo(results.closing_summary(run, out))

@@ -1,13 +1,11 @@
 """The folder that `latentiv fit` writes to."""
 
 import json
-import shutil
 from pathlib import Path
 
 from filelock import FileLock
 
-from latentiv.cli.swap import replace_together
-from latentiv.core.atomic import replacing
+from latentiv.core.atomic import DRAFT, replace_together, write
 from latentiv.errors import InputError
 from latentiv.project.runs import Run
 from latentiv.storage import ARRAYS_NAME, MANIFEST
@@ -44,8 +42,7 @@ def publish(run: Run, folder: Path) -> None:
     }
     with FileLock(folder / f"{_MARK}.lock"):
         # A model's arrays have a name of their own, and count only once its manifest names them.
-        with replacing(model / arrays.name) as temporary:
-            shutil.copyfile(arrays, temporary)
+        write(model / arrays.name, arrays.read_bytes(), DRAFT)
         replace_together(folder, contents)
         for file in model.iterdir():
             if ARRAYS_NAME.fullmatch(file.name) and file.name != arrays.name:

@@ -1,6 +1,5 @@
 """The base of every catalog entry: a version appears whole or not at all."""
 
-import shutil
 from abc import abstractmethod
 from pathlib import Path, PurePosixPath
 from typing import Any, Generic, TypeVar
@@ -8,12 +7,12 @@ from typing import Any, Generic, TypeVar
 from filelock import FileLock
 from kedro.io import AbstractVersionedDataset, Version
 
+from latentiv.core.atomic import DRAFT, replacing
 from latentiv.datasets.lineage import Lineage
 
 T = TypeVar("T")
 
 _LINEAGE_FILE = "lineage.json"
-_STAGING_FOLDER = ".saving"
 
 
 class AtomicDataset(AbstractVersionedDataset[T, T], Generic[T]):
@@ -60,17 +59,11 @@ class AtomicDataset(AbstractVersionedDataset[T, T], Generic[T]):
         target = Path(self._get_save_path())
         folder = Path(self._filepath)
         folder.mkdir(parents=True, exist_ok=True)
-        staging = folder / _STAGING_FOLDER
-        with FileLock(folder / ".lock"):
-            shutil.rmtree(staging, ignore_errors=True)  # what a killed run left
-            try:
-                staging.mkdir()
-                self.write(data, staging / target.name)
-                lineage = self._lineage or Lineage()
-                (staging / _LINEAGE_FILE).write_text(lineage.model_dump_json(), "utf-8")
-                staging.rename(target.parent)
-            finally:
-                shutil.rmtree(staging, ignore_errors=True)
+        with FileLock(folder / ".lock"), replacing(target.parent, DRAFT) as draft:
+            draft.mkdir()
+            self.write(data, draft / target.name)
+            lineage = self._lineage or Lineage()
+            (draft / _LINEAGE_FILE).write_text(lineage.model_dump_json(), "utf-8")
         self._just_saved = data
 
     def _saved_paths(self, _pattern: str) -> list[str]:

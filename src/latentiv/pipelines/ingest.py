@@ -9,19 +9,19 @@ from kedro.pipeline import Node, Pipeline
 from latentiv.core.sample import Sample
 from latentiv.inputs import Missing, Schema, prepare
 from latentiv.pipelines import wiring
-from latentiv.project.table import UserTable, read_roles
+from latentiv.project.table import Roles, UserTable, read_roles
 
 
-def read_table(table: UserTable, missing: Missing) -> tuple[Sample, Schema, dict[str, Any]]:
-    inputs, image_column = read_roles(table)
+def read_table(table: UserTable | Roles, missing: Missing) -> tuple[Sample, Schema, dict[str, Any]]:
+    inputs, image_column, description = table if isinstance(table, Roles) else read_roles(table)
     prepared = prepare(**inputs, missing=missing)
     # The sample has its own copy of the features, and Arrow would keep the table's memory.
-    del inputs
+    inputs.clear()
     pyarrow.default_memory_pool().release_unused()
     schema = prepared.schema
     if image_column:  # where a prediction will look for its images
         schema = replace(schema, features=replace(schema.features, path_column=image_column))
-    return prepared.sample, schema, table.describe()
+    return prepared.sample, schema, description
 
 
 def create_pipeline() -> Pipeline:

@@ -38,20 +38,31 @@ def conf_source() -> Path:
 
 
 def run_pipeline(
-    names: str | Sequence[str], folder: str | Path, parameters: Mapping[str, Any] | None = None
+    names: str | Sequence[str],
+    folder: str | Path,
+    parameters: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, Any] | None = None,
 ) -> Run:
     """Run registered pipelines as one, keeping `data/` and the MLflow store under `folder`.
 
-    `parameters` are laid over those of `conf/base`. Nothing else in `conf/` is read.
+    `parameters` are laid over those of `conf/base`. Nothing else in `conf/` is read. The nodes get
+    `inputs` in place of the catalog's values of those names.
     """
     # Kedro configures logging as it is imported, and this is the only way to have a say in it.
     os.environ.setdefault("KEDRO_LOGGING_CONFIG", str(_PACKAGE / "project/quiet_logging.yml"))
     from kedro.framework import project
     from kedro.framework.session import KedroSession
-    from kedro.io import DatasetError
+    from kedro.io import DatasetError, MemoryDataset
+    from kedro.runner import SequentialRunner
 
     from latentiv.project.tracking import TRACKING
     from latentiv.project.versions import VERSIONS
+
+    class Runner(SequentialRunner):
+        def run(self, pipeline: Any, catalog: Any, *more: Any, **options: Any) -> Any:
+            for name, value in (inputs or {}).items():
+                catalog[name] = MemoryDataset(value, copy_mode="assign")
+            return super().run(pipeline, catalog, *more, **options)
 
     names = [names] if isinstance(names, str) else list(names)
     Path(folder).mkdir(parents=True, exist_ok=True)
@@ -65,7 +76,7 @@ def run_pipeline(
     )
     with session:
         try:
-            session.run(pipeline_names=names)
+            session.run(pipeline_names=names, runner=Runner())
         except DatasetError as error:
             raise _underlying(error) from None
         finally:

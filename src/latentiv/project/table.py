@@ -45,24 +45,14 @@ def _shown(value: Path | Columns | str) -> str:
 
 
 class Roles(NamedTuple):
-    """The arguments of `LatentIV.fit` by name, and the column that named images, if one did."""
+    """A table as read: the arguments of `LatentIV.fit`, and the column of images if it has one."""
 
     inputs: dict[str, Any]
     image_column: str | None
-
-
-_READ_AHEAD: dict[UserTable, Roles] = {}
-
-
-def read_ahead(source: UserTable) -> None:
-    """Find the mistakes in a file before Kedro starts; the pipeline will not read it again."""
-    _READ_AHEAD.clear()
-    _READ_AHEAD[source] = read_roles(source)
+    description: dict[str, str]
 
 
 def read_roles(source: UserTable) -> Roles:
-    if source in _READ_AHEAD:
-        return _READ_AHEAD.pop(source)
     if source.path is None or not source.instruments or source.outcome is None:
         raise InputError(
             "Name the table and its columns: table.path, table.instruments, table.features and "
@@ -106,4 +96,4 @@ def read_roles(source: UserTable) -> Roles:
     }
     from_paths = inputs["X"].ndim > 2 and source.feature_file is None
     names = files.select_columns(table, source.features, "features") if from_paths else [None]
-    return Roles(inputs, names[0])
+    return Roles(inputs, names[0], source.describe())

@@ -3,12 +3,12 @@
 import atexit
 import json
 import logging
-import subprocess
-import sys
-import time
-from contextlib import suppress
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from io import StringIO
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kedro.framework.hooks import hook_impl
 from kedro.io import DataCatalog
@@ -19,20 +19,24 @@ from latentiv.datasets.lineage import Lineage
 from latentiv.project.versions import entries
 from latentiv.tracking.flat import flatten
 
+if TYPE_CHECKING:
+    from latentiv.tracking.store import TrackedRun
+
 logger = logging.getLogger(__name__)
+
+_MOST_ERROR_LETTERS = 2000
 
 
 class TrackingHook:
-    """Tells `latentiv.tracking.writer`, in a process of its own, what the run has saved.
+    """Logs each entry as it is saved, in the way that its `metadata.mlflow` in the catalog says.
 
-    So the run never waits for MLflow's import or database and outlives a failure of the store,
-    and a run that is killed outright still gets its status. An entry says how it is logged under
-    `metadata.mlflow` in the catalog.
+    A failure of the store never stops the run, which ends with a warning.
     """
 
     def __init__(self) -> None:
-        self._writer: subprocess.Popen[bytes] | None = None
+        self._run: TrackedRun | None = None
         self._unlogged: dict[str, AtomicDataset[Any]] = {}
+        self._failures: list[str] = []
         # Kedro calls no hook on Ctrl-C.
         atexit.register(self.finish, "KILLED")
 
@@ -47,33 +51,28 @@ class TrackingHook:
         lineage = Lineage()
         for entry in entries(catalog, pipeline.datasets()).values():
             lineage |= entry.lineage()
-        self._unlogged = entries(catalog, pipeline.all_outputs())
-        self._writer = subprocess.Popen(
-            [sys.executable, "-P", "-m", "latentiv.tracking.writer"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,  # out of reach of the terminal's Ctrl-C
-        )
-        pipelines = ",".join(sorted(run_params["pipeline_names"] or ["__default__"]))
-        self._send(
-            folder=run_params["project_path"],
-            uri=tracking.uri,
-            experiment=tracking.experiment,
-            name=tracking.run_name or _name(lineage),
-            started=time.time(),
-            params=lineage.settings,
-            kinds=[entry.metadata.get("mlflow") for entry in self._unlogged.values()],
-            tags={"pipelines": pipelines}
-            | {
-                f"catalog.{name}": str(entry.resolve_load_version())
-                for name, entry in entries(catalog, pipeline.inputs()).items()
-            },
-        )
+        tags = {"pipelines": ",".join(sorted(run_params["pipeline_names"] or ["__default__"]))}
+        for name, entry in entries(catalog, pipeline.inputs()).items():
+            tags[f"catalog.{name}"] = str(entry.resolve_load_version())
+        with self._attempt():
+            from latentiv.tracking.store import open_store
+
+            store = open_store(run_params["project_path"], tracking.uri, tracking.experiment)
+            self._run = store.start_run(tracking.run_name or _name(lineage), tags=tags)
+            self._run.log_params(lineage.settings)
+            self._unlogged = entries(catalog, pipeline.all_outputs())
 
     @hook_impl
-    def after_dataset_saved(self) -> None:
-        self._log_saved()
+    def after_dataset_saved(self, dataset_name: str) -> None:
+        if not self._run or dataset_name not in self._unlogged:
+            return
+        # Put back only if the store answers, so that a dead one is waited for once.
+        unlogged, self._unlogged = self._unlogged, {}
+        entry = unlogged.pop(dataset_name)
+        with self._attempt(f"{dataset_name}: "):
+            self._run.set_tag(f"catalog.{dataset_name}", entry.path.parent.name)
+            self._unlogged = unlogged
+            _log_entry(self._run, entry.metadata.get("mlflow"), entry.path)
 
     @hook_impl
     def after_pipeline_run(self) -> None:
@@ -85,30 +84,53 @@ class TrackingHook:
 
     def finish(self, status: str, error: str | None = None) -> None:
         """End the MLflow run, if one is open, and report anything that could not be logged."""
-        if self._writer is None:
-            return
-        self._log_saved()
-        self._send(status=status, error=error)
-        writer, self._writer, self._unlogged = self._writer, None, {}
-        failure = writer.communicate()[0].decode(errors="replace").strip()
-        if writer.returncode:
+        run, self._run, self._unlogged = self._run, None, {}
+        if run:
+            with self._attempt():
+                if error:
+                    run.set_tag("error", error[:_MOST_ERROR_LETTERS])
+                run.end(status)
+        if self._failures:
             logger.warning(
                 "The run's results are saved, but logging them to MLflow failed: %s",
-                failure or f"the logging process ended with code {writer.returncode}",
+                "\n".join(self._failures),
                 extra={"markup": False},
             )
+            self._failures = []
 
-    def _log_saved(self) -> None:
-        for name, entry in list(self._unlogged.items()):
-            if entry.exists():
-                del self._unlogged[name]
-                self._send(entry=name, path=str(entry.path), kind=entry.metadata.get("mlflow"))
+    @contextmanager
+    def _attempt(self, prefix: str = "") -> Iterator[None]:
+        """Notes a failure, and hides MLflow's links, hints, retries and progress bars."""
+        disabled = logging.root.manager.disable
+        logging.disable(max(disabled, logging.WARNING))
+        quiet = warnings.catch_warnings(action="ignore")
+        try:
+            with quiet, redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+                yield
+        except Exception as error:  # MLflow passes on those of its database and HTTP libraries
+            self._failures.append(f"{prefix}{error}")
+        finally:
+            logging.disable(disabled)
 
-    def _send(self, **message: Any) -> None:
-        assert self._writer and self._writer.stdin
-        with suppress(OSError):  # the writer has failed, and `finish` says why
-            self._writer.stdin.write(json.dumps(message).encode() + b"\n")
-            self._writer.stdin.flush()
+
+def _log_entry(run: "TrackedRun", kind: str | None, path: Path) -> None:
+    match kind:
+        case "metrics":
+            # Numbers become metrics and verdicts tags, so both are columns in the table of runs.
+            values = flatten(json.loads(path.read_bytes()))
+            run.log_metrics({k: v for k, v in values.items() if isinstance(v, int | float)})
+            for name, value in values.items():
+                if name.endswith("verdict"):
+                    run.set_tag(name, value)
+            run.log_artifact(path)
+        case "curves":
+            run.log_curves({f"loss.{k}": v for k, v in json.loads(path.read_bytes()).items()})
+        case "artifact":
+            run.log_artifact(path)
+        case "model":
+            from latentiv.tracking.pyfunc import log_model
+
+            log_model(run, path)
 
 
 def _name(lineage: Lineage) -> str:

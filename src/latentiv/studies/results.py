@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from latentiv.core.atomic import replacing
+from latentiv.core.atomic import write
 from latentiv.studies.declaration import Cell, Study
 from latentiv.studies.worker import Result
 
@@ -20,8 +20,8 @@ class Results:
         self.folder = folder
 
     def save(self, cell: Cell, result: Result) -> None:
-        with replacing(self._path(cell)) as path:
-            path.write_text(json.dumps(result | {"settings": cell.settings}, default=str))
+        text = json.dumps(result | {"settings": cell.settings}, default=str)
+        write(self._path(cell), text.encode())
 
     def forget(self, cells: Iterable[Cell]) -> None:
         """So that a rerun which is cut short resumes, instead of mixing old results with new."""

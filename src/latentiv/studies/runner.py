@@ -9,7 +9,7 @@ import pandas as pd
 from distributed import Client, Future, KilledWorker, as_completed
 from tqdm.auto import tqdm
 
-from latentiv.core.atomic import replacing
+from latentiv.core.atomic import write
 from latentiv.estimator.options import require_choice
 from latentiv.files import write_table
 from latentiv.project.cluster import connect
@@ -100,8 +100,7 @@ def publish(study: Study, table: pd.DataFrame, folder: Path) -> tuple[pd.DataFra
         if figure is None:
             path.unlink(missing_ok=True)  # an earlier run's would not match the tables beside it
             continue
-        with replacing(path) as new:
-            new.write_bytes(png(figure, dpi=110))
+        write(path, png(figure, dpi=110))
         files.append(path)
     return summary, files
 

@@ -2,8 +2,10 @@
 
 from importlib.metadata import requires, version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import mlflow
+from mlflow.entities import LoggedModelOutput
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
@@ -18,21 +20,28 @@ _HERE = Path(__file__).parent
 
 
 def log_model(run: TrackedRun, folder: Path) -> None:
-    """The model is then at `runs:/<run id>/model`."""
-    mlflow.set_tracking_uri(run.client.tracking_uri)
-    mlflow.set_experiment(experiment_id=run.client.get_run(run.run_id).info.experiment_id)
-    Model.log(
-        artifact_path=None,
-        flavor=mlflow.pyfunc,
-        name="model",
-        run_id=run.run_id,
-        python_model=str(_HERE / "served_model.py"),
-        artifacts={"model": str(folder)},
-        signature=_signature(load_record(folder)),
-        # The package travels with the model: a package index has no latentiv, or a stranger's.
-        code_paths=[str(_HERE.parent)],
-        pip_requirements=_installed_dependencies(),
-    )
+    """The model is then at `runs:/<run id>/model`.
+
+    MLflow's own `log_model` would need the store and the experiment set for the whole process.
+    """
+    client, found = run.client, run.client.get_run(run.run_id)
+    model_id = client.create_logged_model(
+        found.info.experiment_id, "model", run.run_id, params=found.data.params
+    ).model_id
+    with TemporaryDirectory() as scratch:
+        mlflow.pyfunc.save_model(
+            scratch,
+            mlflow_model=Model(run_id=run.run_id, model_id=model_id),
+            python_model=str(_HERE / "served_model.py"),
+            artifacts={"model": str(folder)},
+            signature=_signature(load_record(folder)),
+            # The package travels with the model: an index has no latentiv, or a stranger's.
+            code_paths=[str(_HERE.parent)],
+            pip_requirements=_installed_dependencies(),
+        )
+        client.log_model_artifacts(model_id, scratch)
+    client.finalize_logged_model(model_id, "READY")
+    client.log_outputs(run.run_id, [LoggedModelOutput(model_id, step=0)])
 
 
 def _signature(fitted: Fitted) -> ModelSignature:

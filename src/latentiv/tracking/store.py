@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Mapping
@@ -12,6 +11,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from latentiv.core.atomic import write
 from latentiv.tracking.flat import flatten
 
 # MLflow reads these as it is imported. Its own retries would wait minutes for a dead server.
@@ -72,15 +72,10 @@ class Store:
     experiment_id: str
 
     def start_run(
-        self,
-        name: str,
-        parent: TrackedRun | None = None,
-        tags: Mapping[str, str] | None = None,
-        started: float | None = None,
+        self, name: str, parent: TrackedRun | None = None, tags: Mapping[str, str] | None = None
     ) -> TrackedRun:
         all_tags = dict(tags or {}) | ({MLFLOW_PARENT_RUN_ID: parent.run_id} if parent else {})
-        milliseconds = int(1000 * (started or time.time()))
-        run = self.client.create_run(self.experiment_id, milliseconds, all_tags, name)
+        run = self.client.create_run(self.experiment_id, tags=all_tags, run_name=name)
         return TrackedRun(self.client, run.info.run_id)
 
 
@@ -106,8 +101,7 @@ def _local_database(path: Path) -> str:
         # The tables come from a chain of migrations, and one cut short never opens again.
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             MlflowClient(_sqlite_uri(Path(scratch, path.name)))
-            shutil.copyfile(Path(scratch, path.name), path.with_suffix(".db.new"))
-        path.with_suffix(".db.new").replace(path)
+            write(path, Path(scratch, path.name).read_bytes(), draft=f"{path.name}.new")
     return _sqlite_uri(path)
 
 
