@@ -7,6 +7,7 @@ import torch
 from latentiv.core.sample import Context, Sample
 from latentiv.encoders.autoencoder import VAE, Autoencoder
 from latentiv.encoders.contrastive import Auxiliary, InfoNCE
+from latentiv.encoders.default.auto import Auto
 from latentiv.encoders.mmr import MMR, first_accepted, largest_harmless
 from latentiv.errors import DivergenceError, InputError
 from latentiv.nn.device import choose_device, threads_for
@@ -95,6 +96,22 @@ def test_a_rule_passes_over_a_ruinous_or_useless_penalty(world, rule, candidates
     sample, _ = world(preset="rep4ex_unmixing", seed=1)
     method = MMR(epochs=40, penalty=rule, candidates=candidates)
     assert method.fit(sample, TWO).losses["penalty"] == [expected]
+
+
+@pytest.mark.parametrize(
+    ("method", "mode"),
+    [
+        (Auto(), torch.no_grad),
+        (VAE(epochs=2), torch.no_grad),
+        (MMR(epochs=2), torch.inference_mode),
+    ],
+)
+def test_a_fit_is_the_same_where_the_caller_has_switched_autograd_off(world, method, mode):
+    sample, context = world(preset="growing", rows=1000)[0], replace(TWO, effort="quick")
+    with mode():
+        inside = method.fit(sample, context)
+    assert inside.losses
+    assert np.array_equal(inside.latents.z, method.fit(sample, context).latents.z)
 
 
 def test_divergence_raises(world):

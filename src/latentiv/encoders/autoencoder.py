@@ -2,7 +2,6 @@
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from latentiv.core.layers import Dense
 from latentiv.core.sample import Context, Sample
 from latentiv.encoders.base import Representation
 from latentiv.encoders.neural import NeuralEncoder
@@ -19,9 +18,8 @@ class Autoencoder(NeuralEncoder):
         from latentiv.encoders.objectives.reconstruction import Reconstruction
 
         task = self._task(sample, context)
-        c = task.trainer.tensor(task.c)
-        objective = Reconstruction(task.trainer, task.latent_dim, task.x, c)
-        curves = task.trainer.train(objective, task.weights)
+        objective = Reconstruction(task.trainer, *task.widths)
+        curves = task.trainer.train(objective, [task.x, task.c], task.weights)
         return task.finish(objective.encoder.export(), curves)
 
 
@@ -32,9 +30,6 @@ class VAE(Autoencoder):
         from latentiv.encoders.objectives.reconstruction import Variational
 
         task = self._task(sample, context)
-        objective = Variational(task.trainer, task.latent_dim, task.x, task.trainer.tensor(task.c))
-        curves = task.trainer.train(objective, task.weights)
-        both, means = objective.encoder.export(), slice(task.latent_dim)
-        weights = [*both.weights[:-1], both.weights[-1][:, means]]
-        biases = [*both.biases[:-1], both.biases[-1][means]]
-        return task.finish(Dense(weights, biases, both.activation), curves)
+        objective = Variational(task.trainer, *task.widths)
+        curves = task.trainer.train(objective, [task.x, task.c], task.weights)
+        return task.finish(objective.encoder.export(outputs=task.latent_dim), curves)

@@ -20,16 +20,16 @@ class _ContrastiveEncoder(NeuralEncoder):
 
     def fit(self, sample: Sample, context: Context) -> Representation:
         from latentiv.encoders.objectives.contrastive import Contrastive
+        from latentiv.encoders.objectives.reconstruction import Decoder
 
         task = self._task(sample, context)
-        trainer = task.trainer
+        head, encoder = self._head(task), task.trainer.network(task.x.shape[1], task.latent_dim)
+        decoder = Decoder(task.trainer, *task.widths) if self.reconstruction else None
+        objective = Contrastive(head, encoder, decoder, self.reconstruction)
         # Only what the controls leave of the instruments may reward the encoder.
-        a, c = trainer.tensor(residualise(task.a, task.c, task.weights)), trainer.tensor(task.c)
-        objective = Contrastive(
-            trainer, self._head(task), task.latent_dim, self.reconstruction, task.x, a, c
-        )
-        curves = trainer.train(objective, task.weights)
-        return task.finish(objective.encoder.export(), curves)
+        a = residualise(task.a, task.c, task.weights)
+        curves = task.trainer.train(objective, [task.x, a, task.c], task.weights)
+        return task.finish(encoder.export(), curves)
 
     def _head(self, task: Task) -> BilinearHead | LogisticHead:
         raise NotImplementedError

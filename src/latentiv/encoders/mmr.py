@@ -14,7 +14,7 @@ from latentiv.core.sample import Array, Context, Sample, some_rows
 from latentiv.encoders.autoencoder import Autoencoder
 from latentiv.encoders.base import Representation
 
-_BANDWIDTH_ROWS = 1000
+_BANDWIDTH_ROWS = 1000  # the pairs grow with the square
 
 
 class MMR(Autoencoder):
@@ -39,8 +39,8 @@ class MMR(Autoencoder):
     def fit(self, sample: Sample, context: Context, oracle: Array | None = None) -> Representation:
         """`oracle`, the true latents, makes this AE-MMR-Oracle (B.1), which starts from them."""
         from latentiv.encoders.objectives.reconstruction import (
-            MomentPenalty,
             OracleStart,
+            PenalisedReconstruction,
             Reconstruction,
         )
 
@@ -48,12 +48,12 @@ class MMR(Autoencoder):
         trainer, penalties = task.trainer, self._penalties()
         exogenous = np.hstack([task.a, task.c])
         bandwidth = median_distance(exogenous, trainer.rng)
-        moment = MomentPenalty(trainer.tensor(exogenous), bandwidth, trainer.tensor(penalties))
-        objective = Reconstruction(trainer, task.latent_dim, task.x, trainer.tensor(task.c), moment)
+        autoencoder = Reconstruction(trainer, *task.widths, copies=len(penalties))
         if oracle is not None:
-            true_z = trainer.tensor(Scaler.fit(oracle)(oracle[~task.unseen]))
-            trainer.train(OracleStart(objective, true_z), task.weights)
-        curves = trainer.train(objective, task.weights)
+            true_z = Scaler.fit(oracle)(oracle[~task.unseen])
+            trainer.train(OracleStart(autoencoder), [task.x, task.c, true_z], task.weights)
+        objective = PenalisedReconstruction(autoencoder, penalties, bandwidth)
+        curves = trainer.train(objective, [task.x, task.c, exogenous], task.weights)
 
         def candidate(copy: int) -> Representation:
             return task.finish(objective.encoder.export(copy), curves, copy)

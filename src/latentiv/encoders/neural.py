@@ -16,9 +16,7 @@ from latentiv.nn.settings import Training
 from latentiv.records import record
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
-    from latentiv.nn.loop import Trainer
+    from latentiv.nn.trainer import Trainer
 
 
 @record("network_encoder")
@@ -39,10 +37,15 @@ class Task:
     latent_dim: int
     trainer: Trainer
     scaler: Scaler
-    x: Tensor
+    x: Array
     a: Array
     c: Array
     weights: Array
+
+    @property
+    def widths(self) -> tuple[int, int, int]:
+        """The numbers of features, latents and controls."""
+        return self.x.shape[1], self.latent_dim, self.c.shape[1]
 
     def finish(self, network: Dense, curves: dict[str, Array], copy: int = 0) -> Representation:
         encoder = NetworkEncoder(self.scaler, network)
@@ -56,7 +59,7 @@ class NeuralEncoder(Training):
     holdout: float = Field(0.2, ge=0, le=0.5)
 
     def _task(self, sample: Sample, context: Context) -> Task:
-        from latentiv.nn.loop import Trainer
+        from latentiv.nn.trainer import Trainer
 
         ranks = sample.folds(len(sample), context.rng("holdout"))
         unseen = ranks < min(self.holdout * (ranks.max() + 1), ranks.max())
@@ -68,4 +71,4 @@ class NeuralEncoder(Training):
         trainer = Trainer(self, context, "encoder", x.shape[1])
         latent_dim = context.latent_dim or linear_start(sample, context).latent_dim
         a, c, weights = sample.a[rows], sample.c[rows], sample.weights[rows]
-        return Task(sample, unseen, latent_dim, trainer, scaler, trainer.tensor(x), a, c, weights)
+        return Task(sample, unseen, latent_dim, trainer, scaler, x, a, c, weights)

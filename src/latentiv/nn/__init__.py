@@ -1,1 +1,1 @@
-"""Networks, their one training loop and its optimisers. All but `settings` import torch."""
+"""Networks, their one training loop and an optimiser. All but `settings` import torch."""

@@ -1,86 +1,78 @@
-"""The one training loop of the papers' encoders and second stages."""
+"""The one training loop, and the batches and schedules that it is handed."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from latentiv.core.sample import Array, Context
+from latentiv.core.sample import Array
 from latentiv.errors import DivergenceError
-from latentiv.nn.device import choose_device, threads_for
-from latentiv.nn.network import Activation, Network
-from latentiv.nn.settings import Training
+
+_WARMUP_STEPS = 20  # the first estimates of the gradient's size rest on few batches
 
 
-class Objective(Protocol):
-    """A loss, with the networks that it trains and the tensors, one row each, that it reads."""
+class Loss(NamedTuple):
+    """What an objective returns: the number to minimise, and the terms to draw curves of."""
 
-    networks: list[Network]
-    columns: list[Tensor]
-
-    def step(self, batch: Sequence[Tensor]) -> dict[str, Tensor]:
-        """Set the networks' gradients for these rows of `columns`; return the loss's terms."""
-        ...
+    total: Tensor
+    terms: dict[str, Tensor]
 
 
-class Trainer:
-    """Makes networks and tensors on one device, and trains them from one random stream."""
+@dataclass(frozen=True)
+class Run:
+    """How long a training lasts, and what it reports. `advice` follows the news of a divergence."""
 
-    def __init__(self, settings: Training, context: Context, label: str, inputs: int) -> None:
-        self.settings, self.label, self.progress = settings, label, context.progress
-        self.rng = context.rng(label)
-        self.device = choose_device(context.device, settings.multiply_adds(inputs))
+    label: str
+    steps: int
+    steps_per_point: int
+    progress: bool
+    advice: str
 
-    def tensor(self, values: Array) -> Tensor:
-        return torch.from_numpy(np.require(values, np.float32, ["C", "W"])).to(self.device)
 
-    def generator(self) -> torch.Generator:
-        return torch.Generator(self.device).manual_seed(int(self.rng.integers(2**63)))
+@torch.inference_mode(False)
+@torch.enable_grad()
+def train(
+    objective: nn.Module,
+    batches: Iterator[Sequence[Tensor]],
+    optimiser: torch.optim.Optimizer,
+    run: Run,
+    before_step: Callable[[int], None] = lambda step: None,
+) -> dict[str, Array]:
+    """Minimise `objective(*batch).total`. Returns each term's curve of means, (points, values)."""
+    parameters = list(objective.parameters())
+    periods = np.array_split(np.arange(run.steps), max(run.steps // run.steps_per_point, 1))
+    curves: dict[str, list[Array]] = {}
+    with tqdm(periods, run.label, leave=False, disable=not run.progress) as bar:
+        for period in bar:
+            history: dict[str, list[Tensor]] = {}
+            for step in period.tolist():
+                before_step(step)
+                loss = objective(*next(batches))
+                gradients = torch.autograd.grad(loss.total, parameters)
+                for parameter, gradient in zip(parameters, gradients, strict=True):
+                    parameter.grad = gradient.contiguous()  # fused optimisers ignore strides
+                optimiser.step()
+                for name, term in loss.terms.items():
+                    history.setdefault(name, []).append(term.detach())
+            for name, values in history.items():
+                mean = torch.stack(values).mean(0).numpy(force=True).reshape(-1)
+                if not np.isfinite(mean).all():
+                    raise DivergenceError(f"Training of the {run.label} diverged. {run.advice}")
+                curves.setdefault(name, []).append(mean)
+    return {name: np.stack(curve) for name, curve in curves.items()}
 
-    def network(
-        self,
-        inputs: int,
-        outputs: int,
-        activation: Activation = "leaky_relu",
-        hidden: Sequence[int] | None = None,
-        copies: int = 1,
-        same_start: bool = False,
-    ) -> Network:
-        widths = [inputs, *(self.settings.hidden if hidden is None else hidden), outputs]
-        return Network(widths, activation, self.rng, self.device, copies, same_start)
 
-    def train(self, objective: Objective, weights: Array) -> dict[str, Array]:
-        """Minimise `objective`; return each term's mean in each epoch, (epochs, copies)."""
-        settings = self.settings
-        batches = -(-len(weights) // settings.batch_size)
-        adam = Adam(objective.networks, settings.learning_rate)
-        curves: dict[str, list[Array]] = {}
-        epochs = tqdm(
-            range(settings.epochs), self.label, unit="epoch", leave=False, disable=not self.progress
-        )
-        work = max(len(network.values) for network in objective.networks) * settings.batch_size
-        with epochs, threads_for(work), torch.inference_mode():
-            for epoch in epochs:
-                order = torch.from_numpy(draw_epoch(weights, self.rng)).to(self.device)
-                steps = []
-                for rows in order.tensor_split(batches):
-                    steps.append(
-                        objective.step([c.index_select(0, rows) for c in objective.columns])
-                    )
-                    adam.step()
-                for name in steps[0]:
-                    mean = torch.stack([terms[name] for terms in steps]).mean(0).cpu().numpy()
-                    if not np.isfinite(mean).all():
-                        raise DivergenceError(
-                            f"Training of {self.label} diverged in epoch {epoch + 1}. Lower its "
-                            f"learning_rate from {settings.learning_rate:g}, or look for extreme "
-                            "values in the data."
-                        )
-                    curves.setdefault(name, []).append(mean.reshape(-1))
-        return {name: np.stack(curve) for name, curve in curves.items()}
+def trapezoid(step: int, steps: int, falling: float) -> float:
+    """A learning rate's factor: it warms up, stays at 1, and falls over the last `falling`."""
+    return min((step + 1) / _WARMUP_STEPS, 1, (1 - step / steps) / falling)
+
+
+def torch_generator(rng: np.random.Generator, device: torch.device) -> torch.Generator:
+    return torch.Generator(device).manual_seed(int(rng.integers(2**63)))
 
 
 def draw_epoch(weights: Array, rng: np.random.Generator) -> Array:
@@ -90,34 +82,7 @@ def draw_epoch(weights: Array, rng: np.random.Generator) -> Array:
     pairs would each need their own treatment.
     """
     order = rng.permutation(len(weights))
-    marks = np.cumsum(weights[order] / weights.mean()) + rng.uniform(0.01, 0.99)
-    return rng.permutation(np.repeat(order, np.diff(marks.astype(np.int64), prepend=0)))
-
-
-class Adam:
-    """PyTorch's fused Adam kernel, without the optimiser class, which costs ten times as much."""
-
-    def __init__(self, networks: Sequence[Network], learning_rate: float) -> None:
-        self.learning_rate = learning_rate
-        self.values = [network.values for network in networks]
-        self.gradients = [network.gradient for network in networks]
-        self.means, self.squares = ([torch.zeros_like(v) for v in self.values] for _ in range(2))
-        self.count = self.values[0].new_zeros(())
-
-    def step(self) -> None:
-        self.count += 1
-        torch._fused_adam_(
-            self.values,
-            self.gradients,
-            self.means,
-            self.squares,
-            [],
-            [self.count] * len(self.values),
-            lr=self.learning_rate,
-            beta1=0.9,
-            beta2=0.999,
-            weight_decay=0.0,
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
-        )
+    offset = rng.uniform(0.01, 0.99)  # clear of the integers, where rounding would lose a row
+    marks = np.cumsum(weights[order] / weights.mean()) + offset
+    counts = np.diff(marks.astype(np.int64), prepend=0)
+    return rng.permutation(np.repeat(order, counts))

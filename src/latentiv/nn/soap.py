@@ -1,92 +1,87 @@
 """SOAP (Vyas et al., 2024): Adam in the eigenbases of each weight matrix's gradient statistics."""
 
 import math
-from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import ParamsT
 
-from latentiv.nn.network import Network
-
+# The decay rates of Adam's two moments, and of the statistics.
 _MOMENTUM, _SQUARES, _STATISTICS = 0.9, 0.99, 0.95
-_WIDEST_ROTATED = 300  # beyond this, an eigendecomposition costs more than it gains
-_STATISTICS_EVERY, _REFRESH_EVERY = 3, 36
+_WIDEST_ROTATED = 300  # an eigendecomposition's cost is cubic in the width
+# The eigenbases change slowly, apart from at the start, so most steps skip the work on them.
+_STATISTICS_EVERY, _REFRESH_EVERY, _EARLY_REFRESHES = 3, 36, (4, 10, 20)
+_LEAST_SQUARE = 1e-16  # Adam's epsilon, squared; it also keeps out denormal numbers, which are slow
 
 
-class _Side:
-    """The rotation of the rows of a stack of matrices."""
-
-    def __init__(self, stack: Tensor) -> None:
-        copies, size = stack.shape[:2]
-        self.statistics = stack.new_zeros(copies, size, size)
-        self.axes = torch.eye(size, device=stack.device).repeat(copies, 1, 1)
-
-    def refresh(self) -> Tensor:
-        """Move to the current eigenbasis; return the old axes in the new ones."""
-        # Apple's MPS has no eigh, and a GPU is slow at matrices this small.
-        statistics = self.statistics.cpu().nan_to_num(0.0, 0.0, 0.0)
-        size = statistics.diagonal(0, 1, 2).amax(1)[:, None, None] + 1e-30
-        jitter = torch.diag(torch.linspace(1e-7, 2e-7, statistics.shape[1]))
-        old, self.axes = self.axes, torch.linalg.eigh(statistics / size + jitter)[1].to(self.axes)
-        return self.axes.mT @ old
+def _eigenvectors(statistics: Tensor) -> Tensor:
+    # Apple's MPS has no eigh, and a GPU is slow at matrices this small.
+    finite = statistics.cpu().nan_to_num(0.0, 0.0, 0.0)
+    scale = finite.diagonal(0, 1, 2).amax(1)[:, None, None] + 1e-30
+    tie_breaker = torch.diag(torch.linspace(1e-7, 2e-7, finite.shape[1]))
+    return torch.linalg.eigh(finite / scale + tie_breaker).eigenvectors.to(statistics)
 
 
-class _Matrix:
-    """One layer's weights: its two rotations, and its views of the optimiser's flat buffers."""
+class _Moments:
+    """Adam's running mean and mean square of a gradient."""
 
-    def __init__(self, views: Sequence[Tensor]) -> None:
-        self.gradient, self.rotated, self.mean, self.square, self.update = views
-        self.rows, self.columns = _Side(self.gradient), _Side(self.gradient.mT)
+    def __init__(self, parameter: Tensor) -> None:
+        self.mean, self.square = torch.zeros_like(parameter), torch.zeros_like(parameter)
 
-    def observe(self) -> None:
-        self.rows.statistics.baddbmm_(self.gradient, self.gradient.mT, beta=_STATISTICS)
-        self.columns.statistics.baddbmm_(self.gradient.mT, self.gradient, beta=_STATISTICS)
-
-    def refresh(self) -> None:
-        rows, columns = self.rows.refresh(), self.columns.refresh().mT
-        self.mean.copy_(rows @ self.mean @ columns)
-        self.square.copy_(rows.square() @ self.square @ columns.square())
+    def direction(self, gradient: Tensor, step: int) -> Tensor:
+        self.mean.lerp_(gradient, 1 - _MOMENTUM)
+        self.square.lerp_(gradient * gradient, 1 - _SQUARES).clamp_(min=_LEAST_SQUARE)
+        return self.square.rsqrt().mul_(self.mean)
 
 
-class Soap:
-    """Trains networks, each with its own weight decay. Biases get plain Adam."""
+class _RotatedMoments(_Moments):
+    """The moments of Lᵀ G R, where L and R are the eigenvectors of the means of G Gᵀ and Gᵀ G."""
 
-    def __init__(self, networks: Sequence[tuple[Network, float]]) -> None:
-        self.networks, self.count = networks, 0
-        self.decay_factor = 1.0
-        sizes = [len(network.values) for network, _ in networks]
-        buffers = networks[0][0].values.new_zeros(4, sum(sizes))
-        self.rotated, self.mean, self.square, self.update = buffers
-        self.updates = self.update.split(sizes)
-        self.matrices = []
-        for (network, _), own in zip(networks, buffers.split(sizes, 1), strict=True):
-            for layer in zip(*map(network.split, (network.gradient, *own)), strict=True):
-                weights = [weight for weight, _ in layer]
-                if min(weights[0].shape) > 0 and max(weights[0].shape) <= _WIDEST_ROTATED:
-                    self.matrices.append(_Matrix(weights))
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__(weight)
+        copies, *sizes = weight.shape
+        self.left, self.right = (torch.eye(n).to(weight).repeat(copies, 1, 1) for n in sizes)
+        self.of_rows, self.of_columns = torch.zeros_like(self.left), torch.zeros_like(self.right)
 
-    def step(self, rate: float) -> None:
-        self.count += 1
-        early = self.count in (4, 10, 20)
-        if self.count < 20 or self.count % _STATISTICS_EVERY == 0:
-            for matrix in self.matrices:
-                matrix.observe()
-        if early or self.count % _REFRESH_EVERY == 0:
-            for matrix in self.matrices:
-                matrix.refresh()
+    def direction(self, gradient: Tensor, step: int) -> Tensor:
+        if step < _EARLY_REFRESHES[-1] or step % _STATISTICS_EVERY == 0:
+            self.of_rows.baddbmm_(gradient, gradient.mT, beta=_STATISTICS)
+            self.of_columns.baddbmm_(gradient.mT, gradient, beta=_STATISTICS)
+        if step in _EARLY_REFRESHES or step % _REFRESH_EVERY == 0:
+            self._refresh()
+        rotated = super().direction(self.left.mT.bmm(gradient).bmm(self.right), step)
+        return self.left.bmm(rotated).bmm(self.right.mT)
 
-        torch.cat([network.gradient for network, _ in self.networks], out=self.rotated)
-        for m in self.matrices:
-            torch.bmm(torch.bmm(m.rows.axes.mT, m.gradient), m.columns.axes, out=m.rotated)
-        self.mean.lerp_(self.rotated, 1 - _MOMENTUM)
-        self.square.mul_(_SQUARES).addcmul_(self.rotated, self.rotated, value=1 - _SQUARES)
-        # The floor also keeps the square clear of denormal numbers, which are slow.
-        torch.mul(self.mean, self.square.clamp_(min=1e-16).rsqrt(), out=self.update)
-        for m in self.matrices:
-            torch.bmm(torch.bmm(m.rows.axes, m.update), m.columns.axes.mT, out=m.update)
+    def _refresh(self) -> None:
+        """Move to the current eigenbases, and take the moments along."""
+        left, right = _eigenvectors(self.of_rows), _eigenvectors(self.of_columns)
+        rows, columns = left.mT @ self.left, self.right.mT @ right
+        self.mean = rows @ self.mean @ columns
+        self.square = rows.square() @ self.square @ columns.square()
+        self.left, self.right = left, right
 
-        debias = math.sqrt(1 - _SQUARES**self.count) / (1 - _MOMENTUM**self.count)
-        for (network, decay), update in zip(self.networks, self.updates, strict=True):
-            network.values.mul_(math.exp(-rate * decay * self.decay_factor)).add_(
-                update, alpha=-rate * debias
-            )
+
+class Soap(torch.optim.Optimizer):
+    """For (copies, rows, columns) parameters, with decoupled weight decay. Biases get Adam."""
+
+    def __init__(self, params: ParamsT, lr: float, weight_decay: float = 0.0) -> None:
+        super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "step": 0})
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        # The inherited method imports torch's compiler, which takes as long as a quick fit.
+        parameters = list(param_group["params"])
+        self.param_groups.append(self.defaults | param_group | {"params": parameters})
+        for parameter in parameters:
+            rotated = parameter.shape[1] > 1 and max(parameter.shape) <= _WIDEST_ROTATED
+            self.state[parameter]["moments"] = (_RotatedMoments if rotated else _Moments)(parameter)
+
+    @torch.inference_mode()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            group["step"] = step = group["step"] + 1
+            debias = math.sqrt(1 - _SQUARES**step) / (1 - _MOMENTUM**step)
+            shrinkage = math.exp(-group["lr"] * group["weight_decay"])
+            for parameter in group["params"]:
+                direction = self.state[parameter]["moments"].direction(parameter.grad, step)
+                parameter.mul_(shrinkage).add_(direction, alpha=-group["lr"] * debias)

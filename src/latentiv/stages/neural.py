@@ -43,28 +43,30 @@ class NeuralStage(Training):
         averaged_over: Array | None = None,
     ) -> OutcomeModel:
         """Y on f(first input), h(second input) if there is one, and the controls."""
-        from latentiv.nn.loop import Trainer, draw_epoch
+        from latentiv.nn.loop import draw_epoch
+        from latentiv.nn.trainer import Trainer
         from latentiv.stages.regression import AveragedRegression, Regression
 
         logistic = sample.binary
         units = Scaler(np.zeros(1), np.ones(1)) if logistic else Scaler.fit(sample.y)
         scalers = [scaler for _, scaler in inputs]
         points = np.stack([scaler(values) for values, scaler in inputs], axis=1)
+        y = units(sample.y)[:, 0]
+        # Adam moves a coefficient too slowly to find a strong control from a random start.
+        design = np.column_stack([sample.c, *points.swapaxes(0, 1), np.ones(len(points))])
+        control_coef = regress(design, y[:, None], sample.weights)[: sample.c.shape[1], 0]
+        control_coef /= _LOGISTIC_SLOPE if logistic else 1
+
         trainer = Trainer(self, context, "second stage", points.shape[2])
-        points_, c, y = map(trainer.tensor, (points, sample.c, units(sample.y)[:, 0]))
-        if averaged_over is None:
-            objective = Regression(trainer, points_, c, y, logistic)
-        else:
+        network = trainer.network(points.shape[2], 1, "tanh", copies=len(inputs))
+        regression = Regression(network, control_coef, logistic)
+        objective: Regression | AveragedRegression = regression
+        if averaged_over is not None:
             v = averaged_over[draw_epoch(sample.weights, trainer.rng)] / scalers[0].scale
-            objective = AveragedRegression(trainer, points_, c, y, logistic, trainer.tensor(v))
-        if objective.linear:
-            # Adam moves a coefficient too slowly to find a strong control from a random start.
-            design = np.column_stack([sample.c, *points.swapaxes(0, 1), np.ones(len(points))])
-            slopes = regress(design, units(sample.y), sample.weights)[: sample.c.shape[1]]
-            start = slopes / (_LOGISTIC_SLOPE if logistic else 1)
-            objective.linear.layers[0][0].copy_(trainer.tensor(start))
-        losses = trainer.train(objective, sample.weights)["outcome"][:, 0].tolist()
-        return replace(_outcome_model(objective, scalers, units), losses=losses)
+            objective = AveragedRegression(regression, v, trainer.generator())
+        curves = trainer.train(objective, [points, sample.c, y], sample.weights)
+        losses = curves["outcome"].ravel().tolist()
+        return replace(_outcome_model(regression, scalers, units), losses=losses)
 
 
 class AdditiveMLP(NeuralStage):
@@ -90,12 +92,12 @@ class Naive(NeuralStage):
         return self._regress([(z, Scaler.fit(z))], sample, context)
 
 
-def _outcome_model(objective: Regression, scalers: list[Scaler], units: Scaler) -> OutcomeModel:
-    networks = [objective.network.export(copy) for copy in range(len(scalers))]
+def _outcome_model(regression: Regression, scalers: list[Scaler], units: Scaler) -> OutcomeModel:
+    networks = [regression.network.export(copy) for copy in range(len(scalers))]
     effect, control, *_ = *map(NetworkBasis, scalers, networks), EmptyBasis()
-    if objective.linear:
-        networks.append(objective.linear.export())
+    last_layers = [network.weights[-1][:, 0] for network in networks]
     constant = sum(network.biases[-1] for network in networks)
-    coef = units.scale * np.concatenate([*(n.weights[-1][:, 0] for n in networks), constant])
+    control_coef = regression.control_coef.numpy(force=True)
+    coef = units.scale * np.concatenate([*last_layers, control_coef, constant])
     coef[-1] += units.mean[0]
-    return OutcomeModel(effect, control, coef, logistic=objective.logistic)
+    return OutcomeModel(effect, control, coef, logistic=regression.logistic)

@@ -1,7 +1,6 @@
-"""The default encoder's objective and its gradient, for all members at once.
+"""The default encoder's objective, as docs/method.md states it, for all members at once.
 
-Tensors are (members, rows, columns). docs/method.md states the objective, and the tests compare
-this gradient with autograd's.
+Tensors are (members, rows, columns).
 """
 
 from collections.abc import Sequence
@@ -9,176 +8,188 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn.functional import pad
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, pad
 
 from latentiv.core.sample import Array
-from latentiv.nn.network import Network
+from latentiv.nn.loop import Loss
+from latentiv.nn.network import Layer, Network, tensor
 
-START_LOG_SD = -1.5
-COUPLING = 0.3  # scales the posterior's off-diagonal entries
-FIT_FLOOR = 0.01  # keeps the log of the outcome's squared error from running away
-_NOISE_EVERY = 4
+START_LOG_SD = -1.5  # a narrow posterior, so that the linear start can be decoded
+COUPLING = 0.3  # slows the posterior's off-diagonal entries, of which there are many
+OUTCOME_FLOOR = 0.01  # keeps the log of the outcome's squared error from running away
+_LOG_SD_RANGE = (-9, 2)  # an extreme row must not overflow the variance
+_OUTCOME_WIDTH = 24  # f and h only guide the encoder; the second stage fits its own
+# Σ is a running mean, since one batch estimates it badly. Few steps pay for its inverse.
+_NOISE_EVERY, _NOISE_RATE = 4, 0.3
 
 
 @dataclass(frozen=True)
 class Shape:
-    """Column counts. `batches` are the controls that the encoder and decoder see."""
+    """Column counts. `batch_controls` are the controls that the encoder and decoder see."""
 
     features: int
     latents: int
-    spare: int
+    nuisances: int
     instruments: int
     controls: int
-    batches: int
+    batch_controls: int
 
 
-class Residual:
-    """A linear map, started at a closed form, plus a perceptron started at zero."""
+class Residual(nn.Module):
+    """A linear map, started at a closed form, plus a perceptron started at zero.
+
+    The perceptron has `extra` outputs of its own, which are returned second.
+    """
+
+    def __init__(
+        self, start: Array, hidden: Sequence[int], rng: np.random.Generator, extra: int = 0
+    ) -> None:
+        super().__init__()
+        members, inputs, outputs = start.shape
+        self.widths = [outputs, extra]
+        self.linear = Layer(start)
+        self.network = Network([inputs, *hidden, outputs + extra], "silu", rng, members)
+        with torch.no_grad():
+            for layer in self.network.layers:
+                layer.weight.mul_(np.sqrt(3))  # to a variance of 1 / inputs
+            for parameter in self.network.layers[-1].parameters():
+                parameter.zero_()
+
+    def forward(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        residual, extra = self.network(values).split(self.widths, 2)
+        return self.linear(values) + residual, extra
+
+
+class Posterior(nn.Module):
+    """N(mean, R Rᵀ) with R = diag(sd) (I + L), for a strictly lower triangular L.
+
+    L's entries stay in a list, since a matrix for each row would be half zeros.
+    """
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        rows, columns = np.tril_indices(size, -1)
+        self.widths = [size, len(rows)]
+        self.to_rows = nn.Buffer(tensor(np.eye(size)[rows]))
+        self.from_columns = nn.Buffer(tensor(np.eye(size)[:, columns]))
+
+    def forward(self, scales: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """R noise, and the divergence from N(mean, I), summed over the rows."""
+        log_sd, lower = scales.split(self.widths, 2)
+        log_sd, lower = (log_sd + START_LOG_SD).clamp(*_LOG_SD_RANGE), COUPLING * lower
+        sd = log_sd.exp()
+        offset = sd * (noise + (lower * (noise @ self.from_columns)) @ self.to_rows)
+        variance = sd.square() * (1 + lower.square() @ self.to_rows)
+        return offset, (variance.sum() - variance.numel()) / 2 - log_sd.sum()
+
+
+class NoiseModel(nn.Module):
+    """X's Gaussian noise, whose full covariance Σ absorbs what is linear and unrelated to A.
+
+    With Σ profiled out the loss is ½ log det(Σ + floor · I) a row. This is its tangent at the
+    running Σ, up to a constant.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.floor, self.steps = 0.0, 0
+
+    def forward(self, error: Tensor) -> Tensor:
+        if self.steps % _NOISE_EVERY == 0:
+            self._update(error.detach())
+        self.steps += 1
+        return (error.bmm(self.precision) * error).sum() / 2
+
+    def _update(self, error: Tensor) -> None:
+        latest = error.mT @ error / error.shape[1]
+        self.covariance: Tensor = (
+            self.covariance.lerp(latest, _NOISE_RATE) if self.steps else latest
+        )
+        floor = self.floor * torch.eye(error.shape[2]).to(error)
+        self.precision = torch.linalg.inv_ex(self.covariance + floor).inverse
+
+
+def contrastive_loss(v: Tensor, shift: Tensor) -> Tensor:
+    """The summed cross-entropy of picking a row's own a, by logits −½‖zᵢ − M aⱼ − B cᵢ‖².
+
+    With `shift` s = M a they are (vᵢ + sᵢ)·sⱼ − ½‖sⱼ‖², up to a term that all candidates share.
+    """
+    members, rows, _ = v.shape
+    queries = pad(v + shift, (0, 1), value=-0.5)
+    keys = torch.cat([shift.mT, shift.mT.square().sum(1, keepdim=True)], 1)
+    own = torch.arange(rows, device=v.device).repeat(members)
+    return cross_entropy(queries.bmm(keys).flatten(0, 1), own, reduction="sum")
+
+
+@dataclass(frozen=True)
+class LinearSolution:
+    """Where the model starts. Each array has the members along its first axis."""
+
+    encoder: Array
+    decoder: Array
+    prior: Array  # M above B
+    spread: Array  # of the latents, which the decoder and f divide by
+
+
+class LatentModel(nn.Module):
+    """Z | A, C ~ N(M A + B C, I), nuisance latents U ~ N(0, I), X = g(Z, U) + Gaussian noise."""
 
     def __init__(
         self,
-        start: Array,
-        hidden: Sequence[int],
-        outputs: int,
+        shape: Shape,
+        start: LinearSolution,
+        encoder_hidden: Sequence[int],
+        decoder_hidden: Sequence[int],
         rng: np.random.Generator,
-        device: torch.device,
     ) -> None:
-        members, inputs, self.width = start.shape
-        self.linear = linear_map(start, rng, device)
-        self.bend = Network([inputs, *hidden, outputs], "silu", rng, device, members)
-        for weight, _ in self.bend.layers:
-            weight *= np.sqrt(3)
-        for part in self.bend.layers[-1]:
-            part.zero_()
+        super().__init__()
+        self.shape, self.contrastive_weight = shape, 1.0
+        self.posterior, self.noise = Posterior(shape.latents + shape.nuisances), NoiseModel()
+        self.encoder = Residual(start.encoder, encoder_hidden, rng, sum(self.posterior.widths))
+        self.decoder = Residual(start.decoder, decoder_hidden, rng)
+        self.prior = Layer(start.prior)
+        # Every member's f and then every member's h, in one stack to halve the operations.
+        widths = [shape.latents + shape.controls, _OUTCOME_WIDTH, 1]
+        self.outcome = Network(widths, "silu", rng, 2 * len(start.prior))
+        self.spread = nn.Buffer(tensor(start.spread))
 
-    def forward(self, values: Tensor) -> Tensor:
-        outputs = self.bend.forward(values)
-        outputs[..., : self.width] += self.linear.forward(values)
-        return outputs
+    def forward(
+        self, inputs: Tensor, target: Tensor, a: Tensor, c: Tensor, y: Tensor, noise: Tensor
+    ) -> Loss:
+        """The loss, summed over rows and members. `noise` is standard normal."""
+        shape, (members, rows, _) = self.shape, y.shape
+        mean, scales = self.encoder(inputs)
+        z, u = mean.split([shape.latents, shape.nuisances], 2)
+        v = z - self.prior(torch.cat([a, c], 2))
 
-    def backward(self, slope: Tensor) -> tuple[Tensor, Tensor]:
-        return self.bend.backward(slope), self.linear.backward(slope[..., : self.width])
+        offset, divergence = self.posterior(scales, noise)
+        divergence = divergence + (v.square().sum() + u.square().sum()) / 2
+        drawn = torch.cat([(mean + offset) / self.spread, inputs[..., shape.features :]], 2)
+        decoded, _ = self.decoder(drawn)
+        error = decoded - target
 
-    def backward_to_inputs(self, slope: Tensor) -> Tensor:
-        bent, straight = self.backward(slope)
-        return self.bend.to_inputs(bent).add_(self.linear.to_inputs(straight))
+        contrastive = contrastive_loss(v, a.bmm(self.prior.weight[:, : shape.instruments]))
 
+        scaled = pad(z / self.spread[..., : shape.latents], (0, shape.controls))
+        f, h = self.outcome(torch.cat([scaled, torch.cat([v, c], 2)])).chunk(2)
+        outcome_error = (f + h - y).square().mean(1)
+        outcome = rows / 2 * (outcome_error + OUTCOME_FLOOR).log().sum()
 
-def linear_map(start: Array, rng: np.random.Generator, device: torch.device) -> Network:
-    network = Network(start.shape[1:], "silu", rng, device, len(start))
-    weight, bias = network.layers[0]
-    weight.copy_(torch.from_numpy(np.array(start)))
-    bias.zero_()
-    return network
+        total = divergence + self.noise(error) + self.contrastive_weight * contrastive + outcome
+        with torch.no_grad():
+            terms = {
+                "reconstruction": error.square().mean(),
+                "divergence": divergence / (members * rows),
+                "contrastive": contrastive / (members * rows),
+                "outcome": outcome_error.mean(),
+            }
+        return Loss(total, terms)
 
-
-@dataclass
-class LatentModel:
-    """Z | A, C ~ N(M A + B C, I), spare factors ~ N(0, I), and X = g(both) + Gaussian noise."""
-
-    shape: Shape
-    encoder: Residual
-    decoder: Residual
-    prior: Network  # instruments, free of the controls, then the controls -> the mean of Z
-    outcome: Network  # f for every member, then h
-    spread: Tensor  # of the starting latents, which the decoder and f divide by
-    contrast_weight: float
-
-    def __post_init__(self) -> None:
-        size, device = self.shape.latents + self.shape.spare, self.spread.device
-        pairs = torch.tril_indices(size, size, -1, device=device)
-        picks = torch.eye(size, device=device)
-        self.pair_rows, self.pair_columns = COUPLING * picks[pairs[0]], picks[pairs[1]].T.clone()
-        self.noise_covariance: Tensor | None = None
-        self.steps = 0
-
-    def step(self, batch: Tensor, noise: Tensor, floor: float, report: bool) -> dict[str, Tensor]:
-        """Set the gradients of the loss summed over rows. `floor` is X's least noise variance."""
-        shape, d = self.shape, self.shape.latents
-        size, seen = d + shape.spare, shape.features + shape.batches
-        inputs, target, exogenous, y = batch.split(
-            [seen, shape.features, shape.instruments + shape.controls, 1], 2
-        )
-        outputs = self.encoder.forward(inputs)
-        mean = outputs[..., :size].contiguous()
-        z, expected = mean[..., :d], self.prior.forward(exogenous)
-        v = z - expected
-
-        # The posterior is mean + sd * (I + L) noise, with L strictly lower triangular.
-        log_sd, coupling = outputs[..., size : 2 * size] + START_LOG_SD, outputs[..., 2 * size :]
-        sd, partners = log_sd.clamp_(-9, 2).exp(), noise @ self.pair_columns
-        offset = ((coupling * partners) @ self.pair_rows).add_(noise).mul_(sd)
-        squared = sd.square()
-        variance = (coupling.square() @ self.pair_rows).mul_(COUPLING).add_(1).mul_(squared)
-        drawn = (mean + offset).div_(self.spread)
-        if shape.batches:
-            drawn = torch.cat([drawn, inputs[..., shape.features :]], 2)
-        error = self.decoder.forward(drawn).sub_(target)
-        precision = self._precision(error, floor)
-        in_drawn = self.decoder.backward_to_inputs(error @ precision)[..., :size] / self.spread
-
-        in_mean = in_drawn + mean
-        in_mean[..., :d] -= expected
-        in_log_sd = torch.addcmul(variance, in_drawn, offset).sub_(1)
-        in_coupling = ((in_drawn * sd) @ self.pair_rows.T).mul_(partners)
-        in_coupling.addcmul_(squared @ self.pair_rows.T, coupling, value=COUPLING)
-
-        # Instruments are contrasted at the row's own controls.
-        loadings = self.prior.layers[0][0][:, : shape.instruments]
-        a = exogenous[..., : shape.instruments]
-        moved = a @ loadings
-        free = v + moved
-        scores = torch.baddbmm(moved.square().sum(2)[:, None], free, moved.mT, beta=-0.5)
-        chances = scores.softmax(2)
-        own = chances.diagonal(0, 1, 2)
-        contrast = -own.clamp(min=1e-30).log().mean() if report else own
-        own.sub_(1)
-        in_free = (chances @ moved).mul_(self.contrast_weight)
-        in_moved = (chances.mT @ free).addcmul_(chances.sum(1)[..., None], moved, value=-1)
-
-        fit, in_z, in_v = self._outcome(z, v, exogenous[..., shape.instruments :], y)
-        in_v += in_free
-        in_mean[..., :d] += in_z + in_v
-        self.encoder.backward(torch.cat([in_mean, in_log_sd, in_coupling], 2))
-        self.prior.backward(in_v.add_(v).neg_())
-        in_loadings = a.mT @ in_free.add_(in_moved, alpha=self.contrast_weight)
-        self.prior.layer_gradients[0][0][:, : shape.instruments] += in_loadings
-        if not report:
-            return {}
-        distance = v.square().sum(2) + mean[..., d:].square().sum(2)
-        divergence = 0.5 * (distance + (variance - 1 - 2 * log_sd).sum(2))
-        return {
-            "decoder error": error.square().mean(),
-            "divergence": divergence.mean(),
-            "contrastive": contrast,
-            "outcome": fit.mean(),
-        }
-
-    def surprise(self, batch: Tensor) -> Tensor:
-        """Each row's squared distance from its prior mean, as a share of the latents' variance."""
-        seen = self.shape.features + self.shape.batches
-        z = self.encoder.forward(batch[..., :seen])[..., : self.shape.latents]
-        v = z - self.prior.forward(batch[..., seen + self.shape.features : -1])
+    @torch.no_grad()
+    def first_stage_loss(self, inputs: Tensor, a: Tensor, c: Tensor) -> Tensor:
+        """Each member's ‖v‖² for each of the same rows, over the variance of its latents."""
+        mean, _ = self.encoder(inputs)
+        z = mean[..., : self.shape.latents]
+        v = z - self.prior(torch.cat([a, c], 1))
         return v.square().sum(2) / z.var(1).sum(1, keepdim=True)
-
-    def _precision(self, error: Tensor, floor: float) -> Tensor:
-        """The noise's full covariance is profiled out: it absorbs what is linear and unmoved."""
-        if self.steps % _NOISE_EVERY == 0:
-            latest = error.mT @ error / error.shape[1]
-            running = latest if self.noise_covariance is None else self.noise_covariance
-            self.noise_covariance = running.lerp(latest, 0.3)
-            floored = self.noise_covariance + floor * torch.eye(error.shape[2], device=error.device)
-            self.precision = torch.linalg.inv_ex(floored)[0]
-        self.steps += 1
-        return self.precision
-
-    def _outcome(self, z: Tensor, v: Tensor, c: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The squared error of f(z) + h(v, c), and the slopes of half its log in z and v."""
-        d, spread = self.shape.latents, self.spread[..., : self.shape.latents]
-        points = torch.cat([pad(z / spread, (0, c.shape[2])), torch.cat([v, c], 2)])
-        error = self.outcome.forward(points).view(2, *y.shape).sum(0).sub_(y)
-        fit = error.square().mean(1, keepdim=True)
-        slope = error.div_(fit + FIT_FLOOR).repeat(2, 1, 1)
-        in_z, in_v = self.outcome.to_inputs(self.outcome.backward(slope))[..., :d].chunk(2)
-        return fit, in_z / spread, in_v.contiguous()

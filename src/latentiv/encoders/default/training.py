@@ -5,30 +5,28 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from tqdm.auto import tqdm
+from torch import Tensor
 
 from latentiv.core.layers import Dense, Scaler
 from latentiv.core.sample import Array, Context, Sample, chunks, some_rows
 from latentiv.encoders.default.ensemble import Member
-from latentiv.encoders.default.objective import LatentModel, Residual, Shape, linear_map
+from latentiv.encoders.default.objective import LatentModel, LinearSolution, Shape
 from latentiv.encoders.default.plan import Plan
-from latentiv.encoders.default.regularisation import Caution
+from latentiv.encoders.default.regularisation import AdaptiveRegularisation
 from latentiv.encoders.linear import LinearStart
-from latentiv.errors import DivergenceError
 from latentiv.linalg import gram, regress, residualise, whiten, whitener
 from latentiv.nn.device import choose_device, threads_for
-from latentiv.nn.loop import draw_epoch
-from latentiv.nn.network import Network
+from latentiv.nn.loop import Run, draw_epoch, torch_generator, train, trapezoid
+from latentiv.nn.network import export, tensor
 from latentiv.nn.soap import Soap
 
-_START_ROWS = 10_000
-_REPORTS = 40
-_WATCHED_ROWS, _WATCH_EVERY = 768, 15
-_BATCH = 256
-_SPARE_FACTORS = 8
-_OUTCOME_WIDTH = 24
-# The boldest values, from which `Caution` backs off. The decay is divided by the number of rows.
-_CONTRAST_WEIGHT, _DECAY = 14.0, 60.0
+_START_ROWS, _SCALING_ROWS = 10_000, 100_000  # bound the cost of the closed forms
+_CURVE_POINTS = 40
+_VALIDATION_ROWS, _VALIDATE_EVERY = 768, 15  # three batches' forward pass in fifteen steps
+_BATCH = 256  # the contrastive term's cost grows with its square
+_NUISANCE_LATENTS = 8  # the posterior's outputs grow with the square of the latents' number
+_OUTCOME_CLIP = 6  # standard deviations; one outlier must not steer the encoder
+_FALLING = 0.7  # of the steps, over which the learning rate falls and the noise averages out
 # A sharp likelihood chains the encoder to the decoder, so X's least noise variance falls gradually.
 _FIRST_FLOOR, _LAST_FLOOR = 0.3, 0.01
 
@@ -37,142 +35,147 @@ def train_members(
     start: LinearStart, plan: Plan, context: Context
 ) -> tuple[list[Member], dict[str, list[float]]]:
     """Networks from the reduced features, and any batch controls, to latents; and loss curves."""
-    rng, sample, d = context.rng("ensemble"), start.sample, start.latent_dim
-    members, features = start.canonical.directions.shape[:2]
-    controls = sample.c.shape[1]
-    batches = 0 if start.reduction.batch is None else controls
-    spare = min(_SPARE_FACTORS, features - d)
-    shape = Shape(features, d, spare, sample.a.shape[1], controls, batches)
+    rng, sample, shape = context.rng("ensemble"), start.sample, _shape(start)
+    members = len(start.canonical.directions)
     work = 6 * members * _BATCH * sum(width**2 for width in plan.hidden)
     device = choose_device(context.device, work)
 
     table, input_scaler = _training_table(sample, shape, rng)
     few = some_rows(len(sample), _START_ROWS, rng)
-    directions = start.canonical.directions * input_scaler.scale[:features, None]
-    model = _initial_model(table[few], sample.weights[few], directions, shape, plan, rng, device)
-    caution = Caution(sample.effective_rows(), plan.gain)
-    decay = _DECAY / caution.rows
-    networks = [model.encoder.bend, model.encoder.linear, model.decoder.bend, model.outcome]
+    directions = start.canonical.directions * input_scaler.scale[: shape.features, None]
+    solution = _linear_solution(table[few], sample.weights[few], directions, shape)
+    model = LatentModel(shape, solution, plan.hidden, plan.decoder_hidden, rng).to(device)
+    penalised = [model.encoder, model.decoder.network, model.outcome]
     free = [model.decoder.linear, model.prior]
-    optimiser = Soap([(n, decay) for n in networks] + [(n, 0.0) for n in free])
+    groups = [{"params": torch.nn.ModuleList(parts).parameters()} for parts in (penalised, free)]
+    optimiser = Soap(groups, plan.rate)
+    penalised_group, _ = optimiser.param_groups
 
-    rows = torch.from_numpy(table).to(device)
-    generator = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
-    size = min(_BATCH, int(len(sample) - np.bincount(start.folds).max()))
-    streams = [_batches(sample, start.folds != fold, size, rng) for fold in range(members)]
-    watched = some_rows(len(sample), _WATCHED_ROWS, rng)
-    watched_rows = rows[watched].expand(members, -1, -1)
-    held_out = torch.from_numpy(start.folds[watched] == np.arange(members)[:, None]).to(device)
-    curves: dict[str, list[float]] = {}
-    steps = tqdm(range(plan.steps), "encoder", leave=False, disable=not context.progress)
-    with steps, threads_for(), torch.inference_mode():
-        for step in steps:
-            done = step / plan.steps
-            if step % _WATCH_EVERY == 0:
-                surprise = model.surprise(watched_rows)
-                gap = float(surprise[held_out].mean() - surprise[~held_out].mean())
-                caution.observe(gap)
-                curves.setdefault("held-out gap", []).append(gap)
-                curves.setdefault("caution", []).append(caution.level)
-                model.contrast_weight = _CONTRAST_WEIGHT * caution.contrast_factor
-                optimiser.decay_factor = caution.decay_factor
-            picked = torch.from_numpy(np.concatenate([next(s) for s in streams])).to(device)
-            batch = rows.index_select(0, picked).view(members, size, -1)
-            noise = torch.randn(members, size, d + shape.spare, generator=generator, device=device)
-            floor = _FIRST_FLOOR * (_LAST_FLOOR / _FIRST_FLOOR) ** done
-            report = (plan.steps - 1 - step) % max(plan.steps // _REPORTS, 1) == 0
-            for name, value in model.step(batch, noise, floor, report).items():
-                if not value.isfinite():
-                    raise DivergenceError("The encoder diverged. Look for extreme values in X.")
-                curves.setdefault(name, []).append(float(value))
-            optimiser.step(plan.rate * min(1, (step + 1) / 20, (1 - done) / 0.7))
+    rows = tensor(table, device)
+    batches = _batches(rows, start, shape, rng)
+    validated = some_rows(len(sample), _VALIDATION_ROWS, rng)
+    inputs, _, a, c, _ = rows[validated].split(_widths(shape), 1)
+    held_out = torch.from_numpy(start.folds[validated] == np.arange(members)[:, None]).to(device)
+    regularisation = AdaptiveRegularisation(sample.effective_rows(), plan.gain)
+    gaps, levels = [], []
+
+    def before_step(step: int) -> None:
+        if step % _VALIDATE_EVERY == 0:
+            losses = model.first_stage_loss(inputs, a, c)
+            gaps.append(float(losses[held_out].mean() - losses[~held_out].mean()))
+            regularisation.observe(gaps[-1])
+            levels.append(regularisation.level)
+            model.contrastive_weight = regularisation.contrastive_weight
+            penalised_group["weight_decay"] = regularisation.weight_decay
+        model.noise.floor = _FIRST_FLOOR * (_LAST_FLOOR / _FIRST_FLOOR) ** (step / plan.steps)
+        for group in optimiser.param_groups:
+            group["lr"] = plan.rate * trapezoid(step, plan.steps, _FALLING)
+
+    advice = "Look for extreme values in X."
+    run = Run("encoder", plan.steps, max(plan.steps // _CURVE_POINTS, 1), context.progress, advice)
+    with threads_for():
+        terms = train(model, batches, optimiser, run, before_step)
+    curves = {name: curve.ravel().tolist() for name, curve in terms.items()}
+    curves |= {"generalisation gap": gaps, "regularisation": levels}
     return [_export(model, member, input_scaler) for member in range(members)], curves
 
 
+def _shape(start: LinearStart) -> Shape:
+    features, controls = start.sample.x.shape[1], start.sample.c.shape[1]
+    return Shape(
+        features=features,
+        latents=start.latent_dim,
+        nuisances=min(_NUISANCE_LATENTS, features - start.latent_dim),
+        instruments=start.sample.a.shape[1],
+        controls=controls,
+        batch_controls=0 if start.reduction.batch is None else controls,
+    )
+
+
+def _widths(shape: Shape) -> list[int]:
+    """Of the table's blocks: the encoder's inputs, the decoder's targets, A given C, C, and Y."""
+    inputs = shape.features + shape.batch_controls
+    return [inputs, shape.features, shape.instruments, shape.controls, 1]
+
+
 def _training_table(sample: Sample, shape: Shape, rng: np.random.Generator) -> tuple[Array, Scaler]:
-    """Columns: the encoder's inputs, the decoder's targets, A given C, C, and Y."""
-    few = sample.take(some_rows(len(sample), 10 * _START_ROWS, rng))
+    """All that the objective reads, in one array so that a batch is one look-up."""
+    few = sample.take(some_rows(len(sample), _SCALING_ROWS, rng))
     mean, sd = few.x.mean(0, dtype=float), few.x.std(0, dtype=float) + 1e-12
 
     # Faint components are mostly noise, so the inputs stay unwhitened, and the targets half so.
-    inputs = Scaler(
-        np.append(mean, np.zeros(shape.batches)),
-        np.append(np.full_like(sd, np.sqrt(np.mean(sd**2))), np.ones(shape.batches)),
-    )
+    common_sd = np.full_like(sd, np.sqrt(np.mean(sd**2)))
+    added = (0, shape.batch_controls)
+    inputs = Scaler(np.pad(mean, added), np.pad(common_sd, added, constant_values=1))
     targets, outcome = Scaler(mean, np.sqrt(sd * sd.mean())), Scaler.fit(few.y)
     to_white = regress(few.exogenous, whiten(few.a, few.c, few.weights), few.weights)
-    width = 2 * shape.features + shape.batches + shape.instruments + shape.controls + 1
-    table = np.empty((len(sample), width), np.float32)
+    table = np.empty((len(sample), sum(_widths(shape))), np.float32)
     for block in chunks(*table.shape):
         part = sample.take(block)
-        seen = inputs(np.hstack([part.x, part.c[:, : shape.batches]]))
-        y = outcome(part.y).clip(-6, 6)
+        seen = inputs(np.hstack([part.x, part.c[:, : shape.batch_controls]]))
+        y = outcome(part.y).clip(-_OUTCOME_CLIP, _OUTCOME_CLIP)
         table[block] = np.hstack([seen, targets(part.x), part.exogenous @ to_white, part.c, y])
     return table, inputs
 
 
-def _initial_model(
-    table: Array,
-    weights: Array,
-    directions: Array,
-    shape: Shape,
-    plan: Plan,
-    rng: np.random.Generator,
-    device: torch.device,
-) -> LatentModel:
-    """The linear Gaussian solution, with spare factors at the largest unexplained components."""
-    seen, size = shape.features + shape.batches, shape.latents + shape.spare
-    inputs, targets, exogenous = np.hsplit(
-        table[:, :-1].astype(float), [seen, seen + shape.features]
-    )
-    x, batches = np.hsplit(inputs, [shape.features])
+def _linear_solution(
+    table: Array, weights: Array, directions: Array, shape: Shape
+) -> LinearSolution:
+    """The linear Gaussian solution, with nuisance latents at the largest unexplained components."""
+    inputs, targets, a, c, _ = np.hsplit(table.astype(float), np.cumsum(_widths(shape))[:-1])
+    x, batch_controls = np.hsplit(inputs, [shape.features])
+    exogenous = np.hstack([a, c])
     # One rotation for all members, so that they keep the start's alignment.
     v = residualise(x @ directions.mean(0), exogenous, weights)
-    turn = np.linalg.eigh(gram(v, v, weights))[1]
-    starts = []
-    for to_z in directions @ turn:
+    rotation = np.linalg.eigh(gram(v, v, weights)).eigenvectors
+    encoders, decoders, priors, spreads = [], [], [], []
+    for to_z in directions @ rotation:
         v = residualise(x @ to_z, exogenous, weights)
         to_z = to_z @ whitener(gram(v, v, weights) + 1e-3 * np.eye(shape.latents))
-        to_left = np.eye(shape.features) - to_z @ regress(x @ to_z, x, weights)
-        variances, axes = np.linalg.eigh(to_left.T @ gram(x, x, weights) @ to_left)
-        to_spare = to_left @ (axes / np.sqrt(np.maximum(variances, 0) + 1e-6))
-        encode = np.hstack([to_z, to_spare[:, ::-1][:, : shape.spare]])
-        latents = x @ encode
-        spread = np.maximum(latents.std(0), 1.0)
-        decode = regress(np.hstack([latents / spread, batches]), targets, weights)
-        prior = regress(exogenous, latents[:, : shape.latents], weights)
-        starts.append((np.pad(encode, ((0, shape.batches), (0, 0))), decode, prior, spread[None]))
-    encode, decode, prior, spread = map(np.stack, zip(*starts, strict=True))
-
-    widths = [shape.latents + shape.controls, _OUTCOME_WIDTH, 1]
-    return LatentModel(
-        shape,
-        Residual(encode, plan.hidden, size * (size + 3) // 2, rng, device),
-        Residual(decode, plan.decoder_hidden, shape.features, rng, device),
-        linear_map(prior, rng, device),
-        Network(widths, "silu", rng, device, 2 * len(directions)),
-        torch.tensor(spread, dtype=torch.float32, device=device),
-        _CONTRAST_WEIGHT,
-    )
+        to_rest = np.eye(shape.features) - to_z @ regress(x @ to_z, x, weights)
+        variances, axes = np.linalg.eigh(to_rest.T @ gram(x, x, weights) @ to_rest)
+        to_components = to_rest @ (axes / np.sqrt(np.maximum(variances, 0) + 1e-6))
+        encoder = np.hstack([to_z, to_components[:, ::-1][:, : shape.nuisances]])
+        latents = x @ encoder
+        spread = np.maximum(latents.std(0, keepdims=True), 1.0)
+        encoders.append(np.pad(encoder, ((0, shape.batch_controls), (0, 0))))
+        decoders.append(regress(np.hstack([latents / spread, batch_controls]), targets, weights))
+        priors.append(regress(exogenous, x @ to_z, weights))
+        spreads.append(spread)
+    return LinearSolution(*map(np.stack, (encoders, decoders, priors, spreads)))
 
 
-def _batches(sample: Sample, used: Array, size: int, rng: np.random.Generator) -> Iterator[Array]:
-    rows = np.flatnonzero(used)
-    while True:
-        order = rows[draw_epoch(sample.weights[rows], rng)]
-        yield from order[: len(order) // size * size].reshape(-1, size)
+def _batches(
+    table: Tensor, start: LinearStart, shape: Shape, rng: np.random.Generator
+) -> Iterator[list[Tensor]]:
+    """The objective's arguments, with each member's rows drawn from outside its fold."""
+    members, weights = len(start.canonical.directions), start.sample.weights
+    size = min(_BATCH, int(len(table) - np.bincount(start.folds).max()))
+    generator = torch_generator(rng, table.device)
+
+    def stream(rows: Array) -> Iterator[Array]:
+        while True:
+            order = rows[draw_epoch(weights[rows], rng)]
+            yield from order[: len(order) // size * size].reshape(-1, size)
+
+    streams = [stream(np.flatnonzero(start.folds != fold)) for fold in range(members)]
+    for picks in zip(*streams, strict=True):
+        rows = torch.from_numpy(np.concatenate(picks)).to(table.device)
+        batch = table.index_select(0, rows).view(members, size, -1)
+        noise = table.new_empty(members, size, shape.latents + shape.nuisances)
+        yield [*batch.split(_widths(shape), 2), noise.normal_(generator=generator)]
 
 
 def _export(model: LatentModel, member: int, inputs: Scaler) -> Member:
     """One member's latent means alone, with the input scaling folded into its first layers."""
-    d = model.shape.latents
 
     def unscaled(dense: Dense) -> Dense:
-        weights, biases = list(dense.weights), list(dense.biases)
-        weights[-1], biases[-1] = weights[-1][:, :d], biases[-1][:d]
-        weights[0] = weights[0] / inputs.scale[:, None]
-        biases[0] = biases[0] - inputs.mean @ weights[0]
-        return replace(dense, weights=weights, biases=biases)
+        weight = dense.weights[0] / inputs.scale[:, None]
+        bias = dense.biases[0] - inputs.mean @ weight
+        return replace(
+            dense, weights=[weight, *dense.weights[1:]], biases=[bias, *dense.biases[1:]]
+        )
 
-    parts = model.encoder.linear, model.encoder.bend
-    return Member(*(unscaled(part.export(member)) for part in parts))
+    linear = export([model.encoder.linear], "silu", member, model.shape.latents)
+    residual = model.encoder.network.export(member, model.shape.latents)
+    return Member(unscaled(linear), unscaled(residual))

@@ -1,143 +1,104 @@
-"""Rep4Ex's autoencoder losses, each with its gradient."""
-
-import math
-from collections.abc import Sequence
+"""Rep4Ex's autoencoder losses. Latents are (copies, rows, latents)."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from latentiv.nn.loop import Trainer
+from latentiv.core.sample import Array
+from latentiv.nn.loop import Loss
+from latentiv.nn.network import tensor
+from latentiv.nn.trainer import Trainer
 
 _RIDGE = 1e-3  # a batch may lack a rare level, whose column is then constant
 
 
-def squared_error(fitted: Tensor, target: Tensor, weight: float = 1.0) -> tuple[Tensor, Tensor]:
-    """The mean of ‖fitted − target‖² for each copy, and the slope of `weight` times it."""
-    error, rows = fitted.sub_(target), fitted.shape[1]
-    return error.square().sum((1, 2)).div_(rows), error.mul_(2 * weight / rows)
+def squared_error(fitted: Tensor, target: Tensor) -> Tensor:
+    """The mean of ‖fitted − target‖² over the rows, for each copy."""
+    return (fitted - target).square().sum((1, 2)) / len(target)
 
 
-class Decoder:
+def moment_restriction(z: Tensor, exogenous: Tensor, bandwidth: float) -> Tensor:
+    """Equation 20: the mean of rᵢ' k(aᵢ, aⱼ) rⱼ, where r is the residual of z on a in the batch."""
+    a = exogenous - exogenous.mean(0)
+    gram = a.T @ a + _RIDGE * torch.eye(a.shape[1]).to(a)
+    centred = z - z.mean(1, keepdim=True)
+    residual = centred.mT - centred.mT @ a @ torch.linalg.solve_ex(gram, a.T).result
+    kernel = torch.exp(torch.cdist(a, a).square() / (-2 * bandwidth**2))
+    return (residual @ kernel * residual).sum((1, 2)) / len(a) ** 2
+
+
+class Decoder(nn.Module):
     """Rebuilds the features from latents and controls, so that no latent is spent on a control."""
 
     def __init__(
-        self,
-        trainer: Trainer,
-        latents: int,
-        controls: int,
-        features: int,
-        copies: int = 1,
-        weight: float = 1.0,
+        self, trainer: Trainer, features: int, latents: int, controls: int, copies: int = 1
     ) -> None:
+        super().__init__()
         self.network = trainer.network(latents + controls, features, copies=copies, same_start=True)
-        self.weight = weight
 
-    def step(self, z: Tensor, x: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-        """The squared error, and the weighted error's slope in z."""
-        inputs = torch.cat([z, c.expand(len(z), -1, -1)], 2) if c.shape[1] else z
-        loss, slope = squared_error(self.network.forward(inputs), x, self.weight)
-        slope = self.network.to_inputs(self.network.backward(slope))
-        return loss, slope[..., : z.shape[2]]
+    def forward(self, z: Tensor, x: Tensor, c: Tensor) -> Tensor:
+        """Each copy's squared error."""
+        return squared_error(self.network(torch.cat([z, c.expand(len(z), -1, -1)], 2)), x)
 
 
-class MomentPenalty:
-    """Equation 20: the mean of rᵢ' k(aᵢ, aⱼ) rⱼ, where r is the residual of z on a in the batch."""
-
-    def __init__(self, exogenous: Tensor, bandwidth: float, penalties: Tensor) -> None:
-        ones = torch.ones_like(exogenous[:, :1])
-        # With these two columns added, the Gaussian kernel is 2 to the power of one product.
-        points = exogenous * (math.sqrt(math.log2(math.e)) / bandwidth)
-        half_norm = -0.5 * points.square().sum(1, keepdim=True)
-        self.columns = [
-            torch.cat([exogenous, ones], 1),
-            torch.cat([points, half_norm, ones], 1),
-            torch.cat([points, ones, half_norm], 1),
-        ]
-        self.penalties = penalties[:, None, None]
-        self.ridge = _RIDGE * torch.eye(exogenous.shape[1] + 1, device=exogenous.device)
-        self.ridge[-1, -1] = 0  # the latents' mean must not leak into the residual
-
-    def step(self, z: Tensor, design: Tensor, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-        """The moment of each copy, and the slope in z of its penalty times it."""
-        copies, rows, latents = z.shape
-        solver = torch.linalg.inv_ex(torch.addmm(self.ridge, design.T, design))[0] @ design.T
-
-        def residual_of(values: Tensor) -> Tensor:  # (copies x latents, rows)
-            return torch.addmm(values, values @ design, solver, alpha=-1)
-
-        residual = residual_of(z.mT.reshape(-1, rows))
-        smoothed = (residual @ (left @ right.T).exp2_()).div_(rows**2)
-        moment = (residual * smoothed).view(copies, -1).sum(1)
-        return moment, residual_of(smoothed).view(copies, latents, rows).mT * (2 * self.penalties)
-
-
-class Reconstruction:
-    """Equation 21, with one autoencoder for each penalty; a plain one without a `moment`."""
+class Reconstruction(nn.Module):
+    """The squared error of plain autoencoders."""
 
     def __init__(
-        self,
-        trainer: Trainer,
-        latents: int,
-        x: Tensor,
-        c: Tensor,
-        moment: MomentPenalty | None = None,
+        self, trainer: Trainer, features: int, latents: int, controls: int, copies: int = 1
     ) -> None:
-        copies = len(moment.penalties) if moment else 1
-        self.encoder = trainer.network(x.shape[1], latents, copies=copies, same_start=True)
-        self.decoder = Decoder(trainer, latents, c.shape[1], x.shape[1], copies)
-        self.moment = moment
-        self.networks = [self.encoder, self.decoder.network]
-        self.columns = [x, c, *(moment.columns if moment else [])]
+        super().__init__()
+        self.encoder = trainer.network(features, latents, copies=copies, same_start=True)
+        self.decoder = Decoder(trainer, features, latents, controls, copies)
 
-    def step(self, batch: Sequence[Tensor]) -> dict[str, Tensor]:
-        x, c, *for_moment = batch
-        z = self.encoder.forward(x)
-        loss, slope = self.decoder.step(z, x, c)
-        terms = {"reconstruction": loss}
-        if self.moment:
-            terms["moment"], from_moment = self.moment.step(z, *for_moment)
-            slope += from_moment
-        self.encoder.backward(slope)
-        return terms
+    def forward(self, x: Tensor, c: Tensor) -> Loss:
+        error = self.decoder(self.encoder(x), x, c)
+        return Loss(error.sum(), {"reconstruction": error})
 
 
-class OracleStart:
+class PenalisedReconstruction(nn.Module):
+    """Equation 21, with one copy of the autoencoder for each penalty."""
+
+    def __init__(self, autoencoder: Reconstruction, penalties: Array, bandwidth: float) -> None:
+        super().__init__()
+        self.encoder, self.decoder = autoencoder.encoder, autoencoder.decoder
+        self.penalties, self.bandwidth = nn.Buffer(tensor(penalties)), bandwidth
+
+    def forward(self, x: Tensor, c: Tensor, exogenous: Tensor) -> Loss:
+        z = self.encoder(x)
+        error, moment = self.decoder(z, x, c), moment_restriction(z, exogenous, self.bandwidth)
+        total = (error + self.penalties * moment).sum()
+        return Loss(total, {"reconstruction": error, "moment": moment})
+
+
+class OracleStart(nn.Module):
     """B.1: trains an autoencoder's two halves apart, to and from the true latents."""
 
-    def __init__(self, autoencoder: Reconstruction, z: Tensor) -> None:
+    def __init__(self, autoencoder: Reconstruction) -> None:
+        super().__init__()
         self.encoder, self.decoder = autoencoder.encoder, autoencoder.decoder
-        self.networks = autoencoder.networks
-        self.columns = [*autoencoder.columns[:2], z]
 
-    def step(self, batch: Sequence[Tensor]) -> dict[str, Tensor]:
-        x, c, z = batch
-        loss, slope = squared_error(self.encoder.forward(x), z)
-        self.encoder.backward(slope)
-        rebuilt, _ = self.decoder.step(z.expand(self.encoder.copies, -1, -1), x, c)
-        return {"latents": loss, "reconstruction": rebuilt}
+    def forward(self, x: Tensor, c: Tensor, true_z: Tensor) -> Loss:
+        z = self.encoder(x)
+        encoding, decoding = squared_error(z, true_z), self.decoder(true_z.expand_as(z), x, c)
+        return Loss((encoding + decoding).sum(), {"latents": encoding, "reconstruction": decoding})
 
 
-class Variational:
+class Variational(nn.Module):
     """Squared error plus the divergence of a diagonal Gaussian posterior from a standard prior.
 
     The encoder's outputs are the means followed by the log standard deviations.
     """
 
-    def __init__(self, trainer: Trainer, latents: int, x: Tensor, c: Tensor) -> None:
-        self.encoder = trainer.network(x.shape[1], 2 * latents)
-        self.decoder = Decoder(trainer, latents, c.shape[1], x.shape[1])
-        self.networks = [self.encoder, self.decoder.network]
-        self.columns = [x, c]
+    def __init__(self, trainer: Trainer, features: int, latents: int, controls: int) -> None:
+        super().__init__()
+        self.encoder = trainer.network(features, 2 * latents)
+        self.decoder = Decoder(trainer, features, latents, controls)
         self.generator = trainer.generator()
 
-    def step(self, batch: Sequence[Tensor]) -> dict[str, Tensor]:
-        x, c = batch
-        mean, log_sd = self.encoder.forward(x).chunk(2, 2)
+    def forward(self, x: Tensor, c: Tensor) -> Loss:
+        mean, log_sd = self.encoder(x).chunk(2, 2)
         sd = log_sd.exp()
-        noise = sd * torch.randn(sd.shape, generator=self.generator, device=sd.device)
-        loss, slope = self.decoder.step(mean + noise, x, c)
-        excess = sd.square_().sub_(1)
-        divergence = (0.5 * (mean.square() + excess) - log_sd).sum() / len(x)
-        in_mean, in_log_sd = slope + mean / len(x), slope * noise + excess / len(x)
-        self.encoder.backward(torch.cat([in_mean, in_log_sd], 2))
-        return {"reconstruction": loss, "divergence": divergence}
+        noise = torch.empty_like(sd).normal_(generator=self.generator)
+        error = self.decoder(mean + sd * noise, x, c).sum()
+        divergence = ((mean.square() + sd.square() - 1) / 2 - log_sd).sum() / len(x)
+        return Loss(error + divergence, {"reconstruction": error, "divergence": divergence})
