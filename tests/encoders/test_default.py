@@ -29,7 +29,7 @@ def test_linear_data_cost_next_to_nothing_against_two_stage_least_squares():
     assert ours["do_error"] < 1.3 * linear["do_error"] + 1e-3
 
 
-def test_a_lone_feature_is_kept_unless_it_bends_the_first_stage(rng):
+def test_a_lone_feature_is_kept_unless_it_curves_the_first_stage(rng):
     a, v = rng.uniform(-2, 2, 4_000), rng.normal(size=4_000)
     z = (a + v)[:, None]
     y = z[:, 0] - v + 0.3 * rng.normal(size=4_000)

@@ -102,6 +102,7 @@ def test_a_rule_passes_over_a_ruinous_or_useless_penalty(world, rule, candidates
     ("method", "mode"),
     [
         (Auto(), torch.no_grad),
+        (Auto(), torch.inference_mode),
         (VAE(epochs=2), torch.no_grad),
         (MMR(epochs=2), torch.inference_mode),
     ],

@@ -1,59 +1,54 @@
 """Cross-fitted canonical correlation analysis, with a ridge chosen on the held-out folds."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from latentiv.core.sample import Array, Sample, chunks
 from latentiv.linalg import gram, residualise, whiten, whitener
 
-_RIDGES = np.array([0, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0])
+_RIDGES = (0, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0)  # times the features' mean variance
+_TIE = 6  # over the rows, for one latent: a difference in held-out R² that counts as noise
 
 
-@dataclass(frozen=True)
-class Canonical:
-    """`directions` is (folds, features, latents), each fitted without its fold, all aligned."""
+def cross_fitted_directions(sample: Sample, folds: Array, count: int, latent_dim: int) -> Array:
+    """(folds, features, latents), each fitted without its fold, and all aligned."""
+    weights = sample.weights / sample.weights.sum()
+    x, a = residualise(sample.x, sample.c, weights), whiten(sample.a, sample.c, weights)
+    weighted = x * weights[:, None]
+    parts = [folds == fold for fold in range(count)]
+    xx = np.stack([weighted[rows].T @ x[rows] for rows in parts])
+    xa = np.stack([weighted[rows].T @ a[rows] for rows in parts])
+    total = xx.sum(0)
+    training_xx, training_xa = total - xx, xa.sum(0) - xa
+    unit = np.trace(total) / len(total) + 1e-300
+    variances, axes = np.linalg.eigh(training_xx)
+    moments = axes.mT @ training_xa
 
-    directions: Array
+    def solve(ridge: float) -> Array:
+        scale = (np.maximum(variances, 0) + (ridge + 1e-11) * unit)[:, :, None] ** -0.5
+        return axes @ (scale * np.linalg.svd(scale * moments).U[:, :, :latent_dim])
 
-    @classmethod
-    def fit(cls, sample: Sample, folds: Array, count: int, latent_dim: int) -> "Canonical":
-        shares = sample.weights / sample.weights.sum()
-        x, a = residualise(sample.x, sample.c, shares), whiten(sample.a, sample.c, shares)
-        weighted = x * shares[:, None]
-        parts = [folds == fold for fold in range(count)]
-        xx = np.stack([weighted[rows].T @ x[rows] for rows in parts])
-        xa = np.stack([weighted[rows].T @ a[rows] for rows in parts])
-        total = xx.sum(0)
-        unit = np.trace(total) / len(total) + 1e-300
-        variances, axes = np.linalg.eigh(total - xx)
-        moments = axes.mT @ (xa.sum(0) - xa)
+    def held_out_fit(directions: Array) -> float:
+        """The variance of A that each fold's latents explain, with the slopes of the others."""
+        inverse = np.linalg.pinv(directions.mT @ training_xx @ directions, hermitian=True)
+        slopes = directions @ inverse @ directions.mT @ training_xa
+        return float((slopes * (2 * xa - xx @ slopes)).sum())
 
-        def solve(ridge: float) -> Array:
-            scale = (np.maximum(variances, 0) + (ridge + 1e-11) * unit)[:, :, None] ** -0.5
-            return axes @ (scale * np.linalg.svd(scale * moments)[0][:, :, :latent_dim])
+    # Among ridges that tie with the best, the largest lets in the least noise.
+    candidates = [solve(ridge) for ridge in _RIDGES]
+    fits = np.array([held_out_fit(candidate) for candidate in candidates])
+    unexplained = 1 - min(fits.max() / latent_dim, 1.0)
+    tolerance = _TIE * np.sqrt(latent_dim) / sample.effective_rows() * unexplained
+    directions = candidates[np.flatnonzero(fits >= fits.max() - tolerance)[-1]]
+    return directions @ alignment(directions.mT[:, None] @ total @ directions[None])
 
-        def held_out_fit(directions: Array) -> float:
-            """The variance of A that each fold's latents explain, with the slopes of the others."""
-            inverse = np.linalg.pinv(directions.mT @ (total - xx) @ directions, hermitian=True)
-            slopes = directions @ inverse @ directions.mT @ (xa.sum(0) - xa)
-            return float((slopes * (2 * xa - xx @ slopes)).sum())
 
-        # Among ridges that chance cannot tell apart, the largest lets in the least noise.
-        candidates = [solve(ridge) for ridge in _RIDGES]
-        fits = np.array([held_out_fit(candidate) for candidate in candidates])
-        chance = 6 * np.sqrt(latent_dim) / sample.effective_rows()
-        unexplained = 1 - min(fits.max() / latent_dim, 1.0)
-        directions = candidates[np.flatnonzero(fits >= fits.max() - chance * unexplained)[-1]]
-        return cls(directions @ alignment(directions.mT[:, None] @ total @ directions[None]))
-
-    def held_out(self, x: Array, folds: Array) -> Array:
-        """Each row's latents from the directions that were fitted without it."""
-        z = np.empty((len(x), self.directions.shape[2]))
-        for rows in chunks(*x.shape):
-            each = x[rows] @ self.directions
-            z[rows] = each[folds[rows], np.arange(each.shape[1])]
-        return z
+def held_out_latents(x: Array, directions: Array, folds: Array) -> Array:
+    """Each row's latents from the directions that were fitted without it."""
+    z = np.empty((len(x), directions.shape[2]))
+    for rows in chunks(*x.shape):
+        each = x[rows] @ directions
+        z[rows] = each[folds[rows], np.arange(each.shape[1])]
+    return z
 
 
 def orientation(a: Array, z: Array, weights: Array) -> Array:

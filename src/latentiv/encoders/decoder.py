@@ -10,9 +10,8 @@ from latentiv.core.sample import Array, Sample, chunks, some_rows
 from latentiv.linalg import gram, residualise, whitener
 from latentiv.records import record
 
-BUMPS = 64
-TRAINING_ROWS = 10_000
-TRAINING_CELLS = 20_000_000
+# These bound the cost, which every fit pays whether or not it decodes.
+BUMPS, TRAINING_ROWS, TRAINING_CELLS = 64, 10_000, 20_000_000
 PENALTIES = np.logspace(-7, 2, 10)
 
 
@@ -44,7 +43,7 @@ def fit_decoder(z: Array, sample: Sample) -> Decoder:
     limit = int(np.clip(TRAINING_CELLS // sample.x[0].size, 10 * BUMPS, TRAINING_ROWS))
     rows = some_rows(len(z), limit, rng)
     few, scaled = sample.take(rows), latents(z[rows])
-    weights = few.weights
+    weights = few.weights / few.weights.sum()
     whitening = whitener(gram(scaled, scaled, weights))
     white = scaled @ whitening
     centres = white[some_rows(len(white), min(BUMPS, len(white) // 5), rng)]
@@ -52,23 +51,23 @@ def fit_decoder(z: Array, sample: Sample) -> Decoder:
 
     # The bumps' part that the trend and the controls don't explain, in orthogonal directions.
     free = np.column_stack([white, few.c, np.ones(len(white))])
-    bends = residualise(bumps, free[:, :-1], weights)
-    strength, rotation = np.linalg.eigh(gram(bends, bends, weights))
-    strength = np.maximum(strength, 0)
+    curves = residualise(bumps, free[:, :-1], weights)
+    eigenvalues, rotation = np.linalg.eigh(gram(curves, curves, weights))
+    eigenvalues = np.maximum(eigenvalues, 0)
 
     features = Scaler.fit(few.x)
-    design, share = np.hstack([free, bends @ rotation]), weights / weights.sum()
-    moments, energy = np.zeros((design.shape[1], len(features.mean))), np.zeros(len(features.mean))
+    design = np.hstack([free, curves @ rotation])
+    moments, squares = np.zeros((design.shape[1], len(features.mean))), np.zeros(len(features.mean))
     for block in chunks(len(few), len(features.mean)):
         x = features(few.x[block])
-        moments += (design[block] * share[block, None]).T @ x
-        energy += share[block] @ x**2
-    free_moments, bend_moments = np.split(moments, [free.shape[1]])
+        moments += (design[block] * weights[block, None]).T @ x
+        squares += weights[block] @ x**2
+    free_moments, curve_moments = np.split(moments, [free.shape[1]])
     solve = np.linalg.pinv(gram(free, free, weights), hermitian=True)
-    left = energy - (free_moments * (solve @ free_moments)).sum(0)
+    left = squares - (free_moments * (solve @ free_moments)).sum(0)
 
-    penalty = _choose_penalties(strength, bend_moments, left, len(few) - free.shape[1])
-    bump_coef = rotation @ (bend_moments / (strength[:, None] + penalty))
+    penalty = _choose_penalties(eigenvalues, curve_moments, left, len(few) - free.shape[1])
+    bump_coef = rotation @ (curve_moments / (eigenvalues[:, None] + penalty))
     free_coef = solve @ (free_moments - gram(free, bumps, weights) @ bump_coef)
     coef = np.vstack([free_coef[: z.shape[1]], bump_coef, free_coef[-1]]) * features.scale
     coef[-1] += features.mean
@@ -79,9 +78,9 @@ def _bumps(white: Array, centres: Array) -> Array:
     return np.asarray(np.exp(-cdist(white, centres, "sqeuclidean") / (2 * white.shape[1])))
 
 
-def _choose_penalties(strength: Array, moments: Array, left: Array, freedom: int) -> Array:
+def _choose_penalties(eigenvalues: Array, moments: Array, left: Array, freedom: int) -> Array:
     """Each feature's penalty, by generalised cross-validation; `left` is the trend's error."""
-    shrunk = strength + PENALTIES[:, None]
-    error = left - ((2 * shrunk - strength) / shrunk**2) @ moments**2
-    spare = np.maximum(freedom - (strength / shrunk).sum(1), 1e-3)
-    return PENALTIES[np.argmin(error / spare[:, None] ** 2, axis=0)]
+    shrunk = eigenvalues + PENALTIES[:, None]
+    error = left - ((2 * shrunk - eigenvalues) / shrunk**2) @ moments**2
+    residual_freedom = np.maximum(freedom - (eigenvalues / shrunk).sum(1), 1e-3)
+    return PENALTIES[np.argmin(error / residual_freedom[:, None] ** 2, axis=0)]

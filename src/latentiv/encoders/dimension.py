@@ -6,35 +6,36 @@ from latentiv.core.moments import kernel_features
 from latentiv.core.sample import Array, Sample, cluster_sums, some_rows
 from latentiv.linalg import gram, residualise, whiten
 
-_MOST_ROWS = 20_000
-_LEAST_SHARE = 0.005
+_MOST_ROWS = 20_000  # bounds the cost; the least R² is already far beyond noise there
+_LEAST_R_SQUARED = 0.005  # with many rows, even a negligible direction is significant
+_FEATURES_PER_LATENT, _MOST_FEATURES = 24, 96  # random features, whose cost is quadratic
 
 
-def relevant_r_squared(latents: Sample, rng: np.random.Generator) -> Array:
-    """For each real direction of the held-out latents `latents.x`, the share of A it adds.
+def relevant_r_squared(z: Array, sample: Sample, rng: np.random.Generator) -> Array:
+    """For each relevant direction of the held-out latents `z`, the R² on A that it adds.
 
-    Directions are taken from the most moved to the least. One is real if it predicts its own
-    combination of instruments beyond any smooth function of the earlier ones, since a bent copy
+    Directions are taken from the strongest to the weakest. One is relevant if it predicts its own
+    combination of instruments beyond any smooth function of the earlier ones, since a curved copy
     of those correlates with A too. The first always counts.
     """
-    sample = latents.take(some_rows(len(latents), _MOST_ROWS, rng))
+    rows = some_rows(len(sample), _MOST_ROWS, rng)
+    sample, widths = sample.take(rows), np.array([z.shape[1], sample.a.shape[1]])
     weights = sample.weights / sample.weights.sum()
-    z, a = (whiten(values, sample.c, weights) for values in (sample.x, sample.a))
+    z, a = (whiten(values, sample.c, weights) for values in (z[rows], sample.a))
     to_z, correlations, to_a = np.linalg.svd(gram(z, a, weights), full_matrices=False)
     z, a = z @ to_z, a @ to_a.T
-    shares = [correlations[0] ** 2]
+    r_squared = [correlations[0] ** 2]
     for j in range(1, len(correlations)):
-        if correlations[j] ** 2 < _LEAST_SHARE:
+        if correlations[j] ** 2 < _LEAST_R_SQUARED:
             break
-        bends = kernel_features(z[:, :j], min(24 * j, 96, len(z) // 10), rng)
-        left = residualise(
-            np.column_stack([z[:, j], a[:, j]]), np.hstack([z[:, :j], bends]), weights
-        )
-        scores = cluster_sums((weights * left.prod(1))[:, None], sample.clusters)
-        # The best of the remaining directions was picked, which chance alone would flatter.
-        chance = np.sqrt(sample.x.shape[1] - j) + np.sqrt(sample.a.shape[1] - j) + 1
-        share = scores.sum() ** 2 / (weights @ left[:, 0] ** 2 + 1e-12)
-        if scores.sum() < chance * np.linalg.norm(scores) or share < _LEAST_SHARE:
+        count = min(_FEATURES_PER_LATENT * j, _MOST_FEATURES, len(z) // 10)
+        earlier = np.hstack([z[:, :j], kernel_features(z[:, :j], count, rng)])
+        new_z, new_a = residualise(np.column_stack([z[:, j], a[:, j]]), earlier, weights).T
+        scores = cluster_sums((weights * new_z * new_a)[:, None], sample.clusters)
+        # The best direction was picked, so allow for a noise matrix's largest singular value.
+        critical = np.sqrt(widths - j).sum() + 1
+        added = scores.sum() ** 2 / (weights @ new_z**2 + 1e-12)
+        if scores.sum() < critical * np.linalg.norm(scores) or added < _LEAST_R_SQUARED:
             break
-        shares.append(share)
-    return np.array(shares)
+        r_squared.append(added)
+    return np.array(r_squared)

@@ -13,7 +13,7 @@ from latentiv.records import record
 
 @record("identity_encoder")
 class IdentityEncoder(Encoder):
-    """Returns the features in their own units. A masked gap becomes its column's mean."""
+    """Returns the features in their own units. A missing value becomes its column's mean."""
 
     fill: Array
 

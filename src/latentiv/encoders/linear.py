@@ -7,7 +7,7 @@ import numpy as np
 from latentiv.core.identification import check_relevance
 from latentiv.core.sample import Array, Context, Sample
 from latentiv.encoders.base import Latents, Representation
-from latentiv.encoders.canonical import Canonical, orientation
+from latentiv.encoders.canonical import cross_fitted_directions, held_out_latents, orientation
 from latentiv.encoders.dimension import relevant_r_squared
 from latentiv.encoders.error import latent_error
 from latentiv.encoders.preprocessing.columns import Columns, fit_columns
@@ -20,8 +20,10 @@ from latentiv.encoders.preprocessing.reduction import (
     without_batches,
 )
 from latentiv.errors import NotIdentifiedError
-from latentiv.linalg import canonical, gram, regress, residualise
+from latentiv.linalg import canonical, gram, residualise
 from latentiv.records import record
+
+_ROWS_PER_FEATURE = 20  # the overfitting of A grows as the features over the rows
 
 
 @record("linear_encoder")
@@ -42,9 +44,9 @@ class LinearStart:
     reduction: Reduction
     sample: Sample
     folds: Array
-    canonical: Canonical
+    directions: Array  # (folds, features, latents)
     z: Array
-    shares: Array  # of `relevant_r_squared`; empty if the dimension was given
+    r_squared: Array  # of `relevant_r_squared`; empty if the dimension was given
 
     @property
     def latent_dim(self) -> int:
@@ -52,10 +54,8 @@ class LinearStart:
 
     def representation(self) -> Representation:
         signs = orientation(self.sample.a, self.z, self.sample.weights)
-        z, encoder = (
-            self.z * signs,
-            LinearEncoder(self.reduction, self.canonical.directions * signs),
-        )
+        z = self.z * signs
+        encoder = LinearEncoder(self.reduction, self.directions * signs)
         error = latent_error(encoder.from_reduced, self.sample, self.reduction.factors)
         return Representation(encoder, Latents(z, np.ones(len(z), dtype=bool), error))
 
@@ -66,32 +66,30 @@ def linear_start(
     rng = context.rng("linear start")
     folds = sample.folds(members, rng)
     rows = fitted_rows(sample, rng)
-    columns = columns or fit_columns(sample.x[rows])[0]
+    columns = columns or fit_columns(sample.x[rows]).plain
     reduction, x = reduce_features(sample, columns, folds, rng)
     reduced = replace(sample, x=x)
     check_relevance(reduced)
 
-    def solve(reduced: Sample, latent_dim: int) -> Canonical:
-        return Canonical.fit(reduced.take(rows), folds[rows], members, latent_dim)
+    def solve(reduced: Sample, latent_dim: int) -> Array:
+        return cross_fitted_directions(reduced.take(rows), folds[rows], members, latent_dim)
 
-    latent_dim, shares = context.latent_dim, np.zeros(0)
+    latent_dim, r_squared = context.latent_dim, np.zeros(0)
     if latent_dim is None:
-        # The search among all reduced features must allow for much luck. Held-out latents need
-        # less of that, which is keener with few rows, but their folds blur the weak directions.
-        every = solve(reduced, min(x.shape[1], sample.a.shape[1])).held_out(x, folds)
-        shares = max(
-            (relevant_r_squared(replace(reduced, x=each), rng) for each in (x, every)), key=len
-        )
-        latent_dim = len(shares)
+        # A search among all reduced features needs a high threshold. Held-out latents need a
+        # lower one, which is keener with few rows, but their folds blur the weak directions.
+        every = held_out_latents(x, solve(reduced, min(x.shape[1], sample.a.shape[1])), folds)
+        r_squared = max((relevant_r_squared(z, reduced, rng) for z in (x, every)), key=len)
+        latent_dim = len(r_squared)
     if latent_dim > x.shape[1]:
         raise NotIdentifiedError(
             f"The features vary in {x.shape[1]} independent directions, too few for "
             f"{latent_dim} latents. Lower latent_dim."
         )
     reduction, reduced = without_batches(reduction, reduced, latent_dim, rng)
-    solution = solve(reduced, latent_dim)
-    z = solution.held_out(reduced.x, folds)
-    return LinearStart(reduction, reduced, folds, solution, z, shares)
+    directions = solve(reduced, latent_dim)
+    z = held_out_latents(reduced.x, directions, folds)
+    return LinearStart(reduction, reduced, folds, directions, z, r_squared)
 
 
 class Linear:
@@ -102,18 +100,18 @@ class Linear:
     """
 
     def fit(self, sample: Sample, context: Context) -> Representation:
-        columns = fit_columns(sample.x[fitted_rows(sample, context.rng("columns"))])[0]
+        columns = fit_columns(sample.x[fitted_rows(sample, context.rng("columns"))]).plain
         as_given = replace(columns, continuous=np.zeros_like(columns.continuous))
         start = linear_start(sample, context, as_given)
-        if sample.x[0].size > min(LEADING, len(sample) / 20):
+        if sample.x[0].size > min(LEADING, len(sample) / _ROWS_PER_FEATURE):
             return start.representation()
         weights = sample.weights
         x, a = (residualise(v, sample.c, weights) for v in (start.sample.x, sample.a))
-        directions = canonical(x, a, weights)[1][:, : start.latent_dim]
-        directions *= np.where((sample.y * weights) @ x @ directions < 0, -1.0, 1.0)
+        _, directions = canonical(x, a, weights)
+        directions = directions[:, : start.latent_dim]
+        directions *= orientation(a, x @ directions, weights)
         z = start.sample.x @ directions
-        design = np.column_stack([start.z, np.ones(len(z))])
-        held_out = design @ regress(design, z, weights)
+        held_out = z - residualise(z, start.z, weights)
         encoder = LinearEncoder(start.reduction, directions[None])
         error = latent_error(encoder.from_reduced, start.sample, start.reduction.factors)
         error += gram(z - held_out, z - held_out, weights)

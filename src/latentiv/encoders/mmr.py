@@ -24,7 +24,7 @@ class MMR(Autoencoder):
     rule of appendix E.2 chooses among `candidates`, which are trained side by side:
 
     - "reconstruction" (algorithm 2): the largest that raises the squared error by less than the
-      share `cutoff`;
+      fraction `cutoff`;
     - "test": the smallest at which the kernel conditional-moment test does not reject at `level`.
       It uses the held-out rows, or the training rows if there are none.
 

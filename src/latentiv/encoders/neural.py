@@ -54,7 +54,7 @@ class Task:
 
 
 class NeuralEncoder(Training):
-    """`holdout` is the share of rows, or of clusters, kept from training for the diagnostics."""
+    """`holdout` is the fraction of rows, or of clusters, kept from training for the diagnostics."""
 
     holdout: float = Field(0.2, ge=0, le=0.5)
 

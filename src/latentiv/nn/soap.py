@@ -69,7 +69,7 @@ class Soap(torch.optim.Optimizer):
         super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "step": 0})
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        # The inherited method imports torch's compiler, which takes as long as a quick fit.
+        # The inherited method imports torch's compiler, a second that every first fit would pay.
         parameters = list(param_group["params"])
         self.param_groups.append(self.defaults | param_group | {"params": parameters})
         for parameter in parameters:

@@ -1,4 +1,4 @@
-"""Removes the bend that a normal prior leaves in the latents when V is not normal.
+"""Removes the distortion that a normal prior leaves in the latents when V is not normal.
 
 The true latents have a mean that is linear in A whatever V's law is. A low-order polynomial of
 the learned latents is fitted to restore that, by two-stage least squares on held-out latents.
@@ -13,8 +13,10 @@ from latentiv.linalg import gram, residualise, whiten, whitener
 from latentiv.records import record
 
 _EDGE = 3.0  # standard deviations, beyond which the correction levels off
-_PRIORS = np.logspace(-5, -1, 17)
-_ENTRY_COST = 6.0
+_PRIOR_VARIANCES = np.logspace(-5, -1, 17)
+_ENTRY_COST = 6.0  # log evidence that a degree must add, so that straight latents are left alone
+_MOST_FOR_CUBIC, _MOST_LATENTS = 6, 12  # the monomials grow as a power of the latents' number
+_ROWS_PER_CURVE = 20  # too many instruments would bias two-stage least squares
 
 
 @record("straightener")
@@ -33,64 +35,73 @@ def _monomials(z: Array, edge: float = _EDGE) -> list[Array]:
     """Those of degree two, and of degree three unless there would be too many."""
     soft, dim = z / (1 + (z / edge) ** 4) ** 0.25, z.shape[-1]
     powers = [list(combinations_with_replacement(range(dim), degree)) for degree in (2, 3)]
-    return [soft[..., np.array(terms)].prod(-1) for terms in powers[: 2 if dim <= 6 else 1]]
+    return [
+        soft[..., np.array(terms)].prod(-1)
+        for terms in powers[: 2 if dim <= _MOST_FOR_CUBIC else 1]
+    ]
 
 
-def fit_straightener(latents: Sample) -> Straightener | None:
-    """None unless the bend is significant and removing it makes V's spread depend less on A."""
-    z, weights, dim = latents.x, latents.weights, latents.x.shape[1]
-    if dim > 12:
+def fit_straightener(z: Array, sample: Sample) -> Straightener | None:
+    """None unless the curvature is significant, and V's spread depends less on A without it."""
+    if z.shape[1] > _MOST_LATENTS:
         return None
-    exogenous, effective_rows = np.hstack([latents.a, latents.c]), latents.effective_rows()
-    moved = residualise(z, latents.c, weights) - residualise(z, exogenous, weights)
-    moved = whiten(moved, latents.c, weights)
-    raw = _monomials(moved)
-    curves = residualise(np.hstack(raw), exogenous, weights)
+    weights, exogenous = sample.weights, np.hstack([sample.a, sample.c])
+    v, rows = residualise(z, exogenous, weights), sample.effective_rows()
+    fitted = whiten(residualise(z, sample.c, weights) - v, sample.c, weights)
+    powers = _monomials(fitted)
+    curves = residualise(np.hstack(powers), exogenous, weights)
     values, axes = np.linalg.eigh(gram(curves, curves, weights))
     curves = curves @ (axes / np.sqrt(np.abs(values) + 1e-300))[:, values > 1e-4]
-    if not 0 < curves.shape[1] < effective_rows / 20:
+    if not 0 < curves.shape[1] < rows / _ROWS_PER_CURVE:
         return None
 
-    # Each degree is made orthonormal and free of the lower ones, so that one prior suits it.
-    columns = _monomials(z)
-    design = np.column_stack([*columns, z, np.ones(len(z))])
-    second = gram(design, design, weights)
-    known, maps = list(range(len(second) - dim - 1, len(second))), []
-    for end, block in zip(np.cumsum([c.shape[1] for c in columns]), columns, strict=True):
-        own = list(range(end - block.shape[1], end))
-        to = np.eye(len(second))[:, own]
-        to[known] -= np.linalg.lstsq(second[np.ix_(known, known)], second[np.ix_(known, own)])[0]
-        maps.append(to @ whitener(to.T @ second @ to, 1e-6))
-        known += own
+    degrees = _monomials(z)
+    design = np.column_stack([*degrees, z, np.ones(len(z))])
+    priors = _unit_priors(gram(design, design, weights), [block.shape[1] for block in degrees])
+    curvature, reach = gram(curves, z, weights), gram(curves, design, weights)
+    kernels = reach @ priors @ reach.T
+    noise = np.diag(gram(v, v, weights)) / rows
 
-    v = residualise(z, exogenous, weights)
-    noise = np.diag(gram(v, v, weights)) / effective_rows
-    bend, reach = gram(curves, z, weights), gram(curves, design, weights)
-    kernels = [reach @ to @ to.T @ reach.T for to in maps]
+    def evidence(variances: Array) -> tuple[float, Array]:
+        """The log evidence less the entry costs, and the curvature over its covariance."""
+        values, axes = np.linalg.eigh(np.tensordot(variances, kernels, 1))
+        total, seen = values[:, None] + noise, axes.T @ curvature
+        log_evidence = -(np.log(total) + seen**2 / total).sum() / 2
+        return log_evidence - _ENTRY_COST * (variances > 0).sum(), axes @ (seen / total)
 
-    def posterior(priors: Array) -> tuple[float, Array]:
-        values, axes = np.linalg.eigh(sum(p * k for p, k in zip(priors, kernels, strict=True)))
-        total, seen = values[:, None] + noise, axes.T @ bend
-        cost = (np.log(total) + seen**2 / total).sum() / 2 + _ENTRY_COST * (priors > 0).sum()
-        pull = reach.T @ axes @ (seen / total)
-        prior = sum(p * to @ to.T for p, to in zip(priors, maps, strict=True))
-        return cost, -(prior @ pull)
-
-    priors = np.zeros(len(maps))
-    for degree in range(len(maps)):
-        trials = [np.where(np.arange(len(maps)) == degree, p, priors) for p in (0, *_PRIORS)]
-        priors = min(trials, key=lambda trial: posterior(trial)[0])
-    if not priors.any():
+    variances = np.zeros(len(degrees))
+    for degree in np.eye(len(degrees)):
+        trials = [variances + variance * degree for variance in (0, *_PRIOR_VARIANCES)]
+        variances = max(trials, key=lambda trial: evidence(trial)[0])
+    if not variances.any():
         return None
-    straightener = Straightener(posterior(priors)[1], _EDGE)
+    _, dual = evidence(variances)
+    straightener = Straightener(-np.tensordot(variances, priors, 1) @ reach.T @ dual, _EDGE)
     # If E[Z | A] is truly curved, straightening it would stretch V by an amount that A decides.
-    probes = whiten(np.hstack([moved, raw[0]]), latents.c, weights)
-    before, after = (_uneven_spread(each, probes, latents) for each in (z, straightener(z)))
+    probes = whiten(np.hstack([fitted, powers[0]]), sample.c, weights)
+    before, after = (_heteroskedasticity(each, probes, sample) for each in (z, straightener(z)))
     return straightener if after < before else None
 
 
-def _uneven_spread(z: Array, probes: Array, latents: Sample) -> float:
+def _unit_priors(moments: Array, counts: list[int]) -> Array:
+    """For each degree, a covariance of the coefficients that is white in its own monomials.
+
+    Those are first made free of the lower degrees. `moments` is the design's Gram matrix, whose
+    leading blocks have these `counts` of columns.
+    """
+    *blocks, known = np.split(np.arange(len(moments)), np.cumsum(counts))
+    priors = []
+    for own in blocks:
+        root = np.eye(len(moments))[:, own]
+        root[known] -= np.linalg.lstsq(moments[known][:, known], moments[known][:, own])[0]
+        root = root @ whitener(root.T @ moments @ root, 1e-6)
+        priors.append(root @ root.T)
+        known = np.append(known, own)
+    return np.stack(priors)
+
+
+def _heteroskedasticity(z: Array, probes: Array, sample: Sample) -> float:
     """How much of V's squares and products the probes, which are functions of A, explain."""
-    v = whiten(z, np.hstack([latents.a, latents.c]), latents.weights)
+    v = whiten(z, np.hstack([sample.a, sample.c]), sample.weights)
     products = np.arcsinh(v[:, :, None] * v[:, None, :]).reshape(len(v), -1)
-    return float((gram(probes, products, latents.weights) ** 2).sum())
+    return float((gram(probes, products, sample.weights) ** 2).sum())

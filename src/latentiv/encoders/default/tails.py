@@ -1,4 +1,4 @@
-"""Restores the latents' tails, which networks flatten because few rows lie there.
+"""Restores the latents' tails, which the networks flatten even with a million rows.
 
 An effect fitted on flattened latents looks steeper at the edge than it is, and extrapolates that.
 A radial stretch is chosen by the exact likelihood of Z = M A + V, Jacobian included. V's law gets
@@ -20,13 +20,14 @@ if TYPE_CHECKING:
 
 Points = TypeVar("Points", Array, "Tensor")
 
-# The shares of the rows that lie inside each knot, where a further stretch sets in.
+# The quantiles of the length at which a further stretch sets in.
 _KNOTS, _KNOTS_OF_V = np.array([0.3, 0.8, 0.97]), np.array([0.1, 0.6])
 _ONSET = 4.0  # the squared distance past a knot at which half of its stretch is reached
 # Prior standard deviations of a log stretch: in every direction alike, and to one side.
 _PRIOR, _PRIOR_OF_V = (0.3, 0.07), (0.2, 0.2)
-# Beyond the farthest training row a network guesses, so only this share of its reading counts.
+# Beyond the farthest training row a network guesses, so only this fraction of its reading counts.
 _TRUST = 0.3
+_BOUND = 4  # prior standard deviations; keeps trial steps from overflowing
 
 
 @record("stretch")
@@ -43,80 +44,82 @@ class Stretch:
 
     def __call__(self, z: Array) -> Array:
         points = (z - self.mean) @ self.white
-        inside = self.edge / np.maximum(np.linalg.norm(points, axis=-1), self.edge)
-        factor = np.exp(_log_factor(points, self.knots, self.coef, self.onset)[0])
-        return (
-            self.mean + (z - self.mean) * (factor * (inside + self.trust * (1 - inside)))[..., None]
-        )
+        length = _length(points)
+        factor = np.exp(_log_factor(points / length, length, self.knots, self.coef, self.onset))
+        inside = self.edge / np.maximum(length, self.edge)
+        return self.mean + (z - self.mean) * factor * (inside + self.trust * (1 - inside))
 
 
-def _log_factor(points: Points, knots: Points, coef: Points, onset: float) -> tuple[Points, Points]:
-    """The log of the stretch, and its slope in the log of the length."""
-    length = ((points * points).sum(-1)[..., None] + 1e-12) ** 0.5
-    size, past = coef[0] + points / length @ coef[1:], (length - knots).clip(0)
-    soft = onset + past * past
-    rising = size * past / soft
-    return (rising * past).sum(-1), (2 * onset * rising * length / soft).sum(-1)
+def _length(points: Points) -> Points:
+    return ((points * points).sum(-1)[..., None] + 1e-12) ** 0.5
 
 
-def fit_stretch(latents: Sample, steps: int) -> Stretch:
-    """The most probable stretch of the held-out latents `latents.x`."""
+def _log_factor(
+    direction: Points, length: Points, knots: Points, coef: Points, onset: float
+) -> Points:
+    """The log of the stretch: a smooth step past each knot, of a height linear in the direction."""
+    heights = coef[0] + direction @ coef[1:]
+    past = (length - knots).clip(0) ** 2
+    return (heights * past / (onset + past)).sum(-1)[..., None]
+
+
+def fit_stretch(z: Array, sample: Sample, steps: int) -> Stretch:
+    """The most probable stretch of the sample's held-out latents."""
     import torch
+    from torch.nn.functional import softplus
 
     from latentiv.nn.device import threads_for
+    from latentiv.nn.network import tensor
 
-    z, dim, rows = latents.x, latents.x.shape[1], latents.effective_rows()
-    weights, exogenous = latents.weights / latents.weights.sum(), latents.exogenous
-    mean = weights @ z
-    white = whitener(gram(z - mean, z - mean, weights))
-    lengths = np.linalg.norm((z - mean) @ white, axis=1)
-    knots = np.quantile(lengths, _KNOTS)
-    prior = np.hstack(
-        [
-            np.outer(np.repeat(sds, [1, dim]), np.ones(len(places)))
-            for sds, places in ((_PRIOR, knots), (_PRIOR_OF_V, _KNOTS_OF_V))
-        ]
-    )
-    points, basis, shares, own_knots, knots_of_v = (
-        torch.tensor(values, dtype=torch.float32)
-        for values in (
-            (z - mean) @ white,
-            exogenous @ whitener(gram(exogenous, exogenous, weights)),
-            weights,
-            knots,
-            np.sqrt(chdtri(dim, 1 - _KNOTS_OF_V)),
-        )
-    )
+    dim, rows = z.shape[1], sample.effective_rows()
+    mean = np.average(z, 0, sample.weights)
+    white = whitener(gram(z - mean, z - mean, sample.weights))
+    whitened = (z - mean) @ white
+    lengths = np.linalg.norm(whitened, axis=1)
+    knots, knots_of_v = np.quantile(lengths, _KNOTS), np.sqrt(chdtri(dim, 1 - _KNOTS_OF_V))
+    counts = [len(knots), len(knots_of_v)]
+    prior_sd = np.column_stack([_PRIOR, _PRIOR_OF_V]).repeat([1, dim], 0).repeat(counts, 1)
+    exogenous = sample.exogenous
+    basis = tensor(exogenous @ whitener(gram(exogenous, exogenous, sample.weights)))
+    weights = tensor(sample.weights / sample.weights.sum())
 
-    def stretched(points: "Tensor", knots: "Tensor", coef: "Tensor") -> tuple["Tensor", "Tensor"]:
+    def stretched(points: "Tensor", knots: Array, coef: "Tensor") -> tuple["Tensor", "Tensor"]:
         """The image, and the mean log Jacobian, which stays finite where a trial step folds."""
-        log_factor, slope = _log_factor(points, knots, coef, _ONSET)
-        volume = dim * log_factor + torch.nn.functional.softplus(1 + slope, 10).add(1e-9).log()
-        return points * log_factor.exp()[:, None], shares @ volume
+        direction = points / _length(points)
+        length = _length(points).requires_grad_()  # its own node, so that the direction stays fixed
+        log_factor = _log_factor(direction, length, tensor(knots), coef, _ONSET)
+        (derivative,) = torch.autograd.grad(log_factor.sum(), length, create_graph=True)
+        radial = softplus(1 + length * derivative, beta=10) + 1e-9
+        return points * log_factor.exp(), weights @ (dim * log_factor + radial.log())[:, 0]
 
     def standardised(points: "Tensor") -> tuple["Tensor", "Tensor"]:
-        covariance = points.T @ (points * shares[:, None])
-        root = torch.linalg.cholesky(covariance + 1e-4 * torch.eye(dim) * (1 + covariance.diag()))
+        """Centred points with unit covariance, and the log Jacobian of that map."""
+        covariance = points.T @ (points * weights[:, None])
+        root = torch.linalg.cholesky(covariance + 1e-4 * torch.diag(1 + covariance.diag()))
         return points @ root.inverse().T, -root.diagonal().log().sum()
 
     def cost(flat: Array) -> tuple[float, Array]:
-        """Minus the log posterior and its gradient, in units of the prior's sds."""
-        leaf = torch.tensor(flat.reshape(prior.shape) * prior).float().requires_grad_()
-        image, first = stretched(points, own_knots, leaf[:, : len(knots)])
-        v, second = standardised(image - basis @ (basis.T @ (image * shares[:, None])))
-        normal, third = stretched(v, knots_of_v, leaf[:, len(knots) :])
-        likelihood = rows * (first + second + third + standardised(normal - shares @ normal)[1])
-        slope = torch.autograd.grad(likelihood, leaf)[0].numpy() * prior
-        return flat @ flat / 2 - likelihood.item(), flat - slope.ravel()
+        """Minus the log posterior and its gradient, for coefficients in units of `prior_sd`."""
+        scaled = torch.tensor(flat.reshape(prior_sd.shape), requires_grad=True)
+        coef, coef_of_v = (scaled * tensor(prior_sd)).float().split(counts, 1)
+        image, of_stretch = stretched(tensor(whitened), knots, coef)
+        v, of_scaling = standardised(image - basis @ (basis.T @ (image * weights[:, None])))
+        normal, of_stretch_of_v = stretched(v, knots_of_v, coef_of_v)
+        _, of_rescaling = standardised(normal - weights @ normal)
+        # Standardised points have a constant normal log density, which leaves the Jacobians.
+        log_likelihood = rows * (of_stretch + of_scaling + of_stretch_of_v + of_rescaling)
+        loss = scaled.square().sum() / 2 - log_likelihood
+        (gradient,) = torch.autograd.grad(loss, scaled)
+        return loss.item(), gradient.numpy().ravel()
 
-    with threads_for(), torch.enable_grad():
+    with threads_for(), torch.inference_mode(False), torch.enable_grad():
         best = minimize(
             cost,
-            np.zeros(prior.size),
+            np.zeros(prior_sd.size),
             jac=True,
             method="L-BFGS-B",
-            bounds=[(-4, 4)] * prior.size,
+            bounds=[(-_BOUND, _BOUND)] * prior_sd.size,
             options={"maxiter": steps},
         )
-    coef = (best.x.reshape(prior.shape) * prior)[:, : len(knots)]
+    coef = (best.x.reshape(prior_sd.shape) * prior_sd)[:, : len(knots)]
     return Stretch(mean, white, knots, coef, float(lengths.max()), _ONSET, _TRUST)

@@ -36,13 +36,13 @@ def train_members(
 ) -> tuple[list[Member], dict[str, list[float]]]:
     """Networks from the reduced features, and any batch controls, to latents; and loss curves."""
     rng, sample, shape = context.rng("ensemble"), start.sample, _shape(start)
-    members = len(start.canonical.directions)
+    members = len(start.directions)
     work = 6 * members * _BATCH * sum(width**2 for width in plan.hidden)
     device = choose_device(context.device, work)
 
     table, input_scaler = _training_table(sample, shape, rng)
     few = some_rows(len(sample), _START_ROWS, rng)
-    directions = start.canonical.directions * input_scaler.scale[: shape.features, None]
+    directions = start.directions * input_scaler.scale[: shape.features, None]
     solution = _linear_solution(table[few], sample.weights[few], directions, shape)
     model = LatentModel(shape, solution, plan.hidden, plan.decoder_hidden, rng).to(device)
     penalised = [model.encoder, model.decoder.network, model.outcome]
@@ -149,7 +149,7 @@ def _batches(
     table: Tensor, start: LinearStart, shape: Shape, rng: np.random.Generator
 ) -> Iterator[list[Tensor]]:
     """The objective's arguments, with each member's rows drawn from outside its fold."""
-    members, weights = len(start.canonical.directions), start.sample.weights
+    members, weights = len(start.directions), start.sample.weights
     size = min(_BATCH, int(len(table) - np.bincount(start.folds).max()))
     generator = torch_generator(rng, table.device)
 

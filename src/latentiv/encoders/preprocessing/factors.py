@@ -1,4 +1,4 @@
-"""Principal components of the scaled features, and the repair of gaps and wild cells from them."""
+"""Principal components of the scaled features, which fill missing values and replace outliers."""
 
 import numpy as np
 from scipy.linalg import qr
@@ -7,9 +7,14 @@ from latentiv.core.sample import Array
 from latentiv.records import record
 
 OUTLIER_SD = 4.5  # standard deviations, beyond which a cell is checked against the rest of its row
-_MOST_COMPONENTS = 192
-_EXACT_UP_TO = 1_000
-_LEAST_NOISE = 3e-3
+_MOST_COMPONENTS = 192  # bounds the cost for wide tables, and the size of a stored model
+_EXACT_UP_TO = 1_000  # columns; the exact decomposition's cost is cubic, so more are sketched
+_LEAST_NOISE = 3e-3  # keeps the precision finite where the features have no noise
+_CONTRADICTED_SD = 6  # conditional ones; generous, since the features need not be Gaussian
+_PREDICTABLE_SD = 0.7  # the rest of a row can contradict a cell if it explains half its variance
+_ABSURD = 4  # times `outlier_sd`: so far out that no contradiction is needed
+_LEAST_SHRINKAGE = 2.5  # a cell stays if the rest of its row predicts an extreme value too
+_SOLVER_STEPS = 10  # conjugate gradients are exact for rows with up to this many unknown cells
 
 
 @record("factors")
@@ -43,50 +48,51 @@ class Factors:
         scores = centred[:2_000] @ axes.astype(centred.dtype)
         axes *= np.where((scores * scores * scores).sum(0) < 0, -1.0, 1.0)
         # Unless components were cut off, what is left is rounding and must not pass for noise.
-        rest = (
-            max(left, 0.0) / (width - len(kept)) if len(kept) == _MOST_COMPONENTS < width else 0.0
-        )
+        cut_off = len(kept) == _MOST_COMPONENTS < width
+        rest = max(left, 0.0) / (width - len(kept)) if cut_off else 0.0
         return cls(mean, axes, variances[kept], rest, OUTLIER_SD)
 
     def repair(self, values: Array, checked: Array) -> Array:
-        """Fill gaps, and replace far cells of `checked` columns that the row contradicts.
+        """Fill missing values, and replace far cells of `checked` columns that the row contradicts.
 
         A row that is extreme in many columns at once is believed. Works in place.
         """
-        gaps = np.isnan(values)
+        missing = np.isnan(values)
         far = (np.abs(values) > self.outlier_sd) & checked
         far[far.sum(1) > max(1, values.shape[1] // 4)] = False
-        rows = np.flatnonzero((gaps | far).any(1))
+        rows = np.flatnonzero((missing | far).any(1))
         if len(rows):
-            seen, gaps, far = values[rows], gaps[rows], far[rows]
-            expected = self._expected(seen, gaps | far)
-            doubt = self._conditional_sd()
-            contradicted = (np.abs(seen - expected) > 6 * doubt) & (doubt < 0.7)
-            wild = far & (contradicted | (np.abs(seen) > 4 * self.outlier_sd))
-            wild &= np.abs(expected) < np.abs(seen) / 2.5
-            values[rows] = np.where(gaps | wild, expected, seen)
+            seen, missing, far = values[rows], missing[rows], far[rows]
+            expected, sd = self._expected(seen, missing | far), self._conditional_sd()
+            contradicted = np.abs(seen - expected) > _CONTRADICTED_SD * sd
+            contradicted &= sd < _PREDICTABLE_SD
+            outliers = far & (contradicted | (np.abs(seen) > _ABSURD * self.outlier_sd))
+            outliers &= np.abs(expected) < np.abs(seen) / _LEAST_SHRINKAGE
+            values[rows] = np.where(missing | outliers, expected, seen)
         return values
 
-    def _noise_and_shares(self) -> tuple[float, Array]:
-        """The variance of independent noise, and each component's share that is not noise."""
-        noise = max(self.rest, _LEAST_NOISE)
-        return noise, np.maximum(1 - noise / (self.variances + _LEAST_NOISE), 0)
+    @property
+    def _noise(self) -> float:
+        return max(self.rest, _LEAST_NOISE)
+
+    def _reliabilities(self) -> Array:
+        """The fraction of each component's variance that is not noise."""
+        return np.maximum(1 - self._noise / (self.variances + _LEAST_NOISE), 0)
 
     def _conditional_sd(self) -> Array:
-        noise, shares = self._noise_and_shares()
-        return np.sqrt(noise / np.maximum(1 - self.axes**2 @ shares, 1e-12))
+        return np.sqrt(self._noise / np.maximum(1 - self.axes**2 @ self._reliabilities(), 1e-12))
 
     def _expected(self, values: Array, unknown: Array) -> Array:
         """The conditional mean of the unknown cells, by conjugate gradients on all rows at once."""
-        shares = self._noise_and_shares()[1]
+        reliabilities = self._reliabilities()
 
         def precision(block: Array) -> Array:
-            return (block - (block @ self.axes * shares) @ self.axes.T) * unknown
+            return (block - (block @ self.axes * reliabilities) @ self.axes.T) * unknown
 
         solution = np.where(unknown, 0.0, values - self.mean)
         direction = residual = -precision(solution)
         size = np.einsum("ij,ij->i", residual, residual)
-        for _ in range(min(unknown.sum(1).max(), 10)):
+        for _ in range(min(unknown.sum(1).max(), _SOLVER_STEPS)):
             image = precision(direction)
             step = (size / (np.einsum("ij,ij->i", direction, image) + 1e-30))[:, None]
             solution += step * direction

@@ -16,6 +16,7 @@ from latentiv.encoders.preprocessing.reduction import fitted_rows
 from latentiv.records import record
 
 LONGEST_SIDE = 64  # larger images are averaged down to it
+_SCALING_CELLS = 4_000_000  # bounds the cost of a mean and a standard deviation
 
 
 def _resized(images: Array, shape: tuple[int, ...]) -> Array:
@@ -26,7 +27,7 @@ def _resized(images: Array, shape: tuple[int, ...]) -> Array:
 
 @record("pixels")
 class Pixels:
-    """Resizes images to `shape` and standardises each channel. A gap becomes the channel's mean."""
+    """Resizes images to `shape` and standardises each channel, whose mean fills missing values."""
 
     original: tuple[int, ...]
     shape: tuple[int, ...]
@@ -73,7 +74,7 @@ def fit_on_images(
     sample: Sample, context: Context, fit_table: Callable[[Sample, Context], Representation]
 ) -> Representation:
     few = sample.x[fitted_rows(sample, context.rng("images"))]
-    pixels = Pixels.fit(few[:: few.size // 4_000_000 + 1])
+    pixels = Pixels.fit(few[:: few.size // _SCALING_CELLS + 1])
     small = np.concatenate([pixels(few[b]).astype("f") for b in chunks(len(few), few[0].size)])
     encoding, decoding, losses = convolution.train_autoencoder(small, context)
     blocks = chunks(len(sample), 4 * few[0].size)

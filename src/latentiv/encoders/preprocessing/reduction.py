@@ -14,8 +14,12 @@ from latentiv.linalg import canonical, gram, regress, residualise, whiten
 from latentiv.records import record
 
 LEADING = 40  # principal components that are always kept
-_MOST_EXTRA = 12
-_FITTED_CELLS = 40_000_000
+_MOST_EXTRA = 12  # fainter directions; each widens the networks
+_FITTED_CELLS = 40_000_000  # bounds the memory of the closed forms
+_ROWS_PER_COMPONENT = 6  # with few rows, many components would overfit the instruments
+_FAINT_T = 4.5  # strict, since several directions are tried and their folds are not independent
+_BATCH_LEVEL = 1e-4  # strict, since a batch effect makes every prediction ask for the controls
+_LEAST_ACROSS = 0.1  # of a control's squared shift; a little may come from a curved g
 
 
 @record("reduction")
@@ -64,7 +68,8 @@ def reduce_features(
     rows = fitted_rows(sample, rng)
     few = sample.take(rows)
     blocks = chunks(len(few), len(columns.continuous))
-    values = np.empty((len(few), len(columns.continuous)), float if len(blocks) < 3 else "f")
+    large = len(blocks) >= 3
+    values = np.empty((len(few), len(columns.continuous)), np.float32 if large else float)
     limit = np.where(columns.continuous, OUTLIER_SD, np.inf)
     outside = 0
     for block in blocks:
@@ -75,19 +80,18 @@ def reduce_features(
     if not len(factors.variances):
         raise NotIdentifiedError("Every feature is constant, so the instruments move nothing.")
     # Clipped and zeroed cells blur the components, unless they are very few of very many.
-    if outside > (1e-3 * values.size if len(blocks) >= 3 else 0):
+    if outside > (1e-3 * values.size if large else 0):
         for block in blocks:
             values[block] = factors.repair(columns(few.x[block]), columns.continuous)
         factors = Factors.fit(values, rng)
 
     values -= factors.mean.astype(values.dtype)
-    leading = factors.axes[:, : min(LEADING, max(len(few) // 6, 4))]
+    leading = factors.axes[:, : min(LEADING, max(len(few) // _ROWS_PER_COMPONENT, 4))]
     extra, cross_fitted = _faint_directions(values, factors, leading, few, folds[rows])
     del values
     reduction = Reduction(columns, factors, np.hstack([leading, extra]))
-    reduced = np.empty(
-        (len(sample), reduction.projection.shape[1]), float if few.y.size == len(sample) else "f"
-    )
+    precision = float if len(few) == len(sample) else np.float32
+    reduced = np.empty((len(sample), reduction.projection.shape[1]), precision)
     for block in chunks(len(sample), len(columns.continuous)):
         reduced[block] = reduction(sample.x[block], sample.c[block])
     reduced[rows, leading.shape[1] :] = cross_fitted
@@ -117,17 +121,17 @@ def _faint_directions(
         return moments - factors.axes @ (shrinkage[:, None] * (factors.axes.T @ moments))
 
     total = solve(weighted)
-    strongest = np.linalg.svd(total, full_matrices=False)[2][:_MOST_EXTRA].T
+    strongest = np.linalg.svd(total, full_matrices=False).Vh[:_MOST_EXTRA].T
     total, weighted, a = total @ strongest, weighted @ strongest, a @ strongest
     held_out = np.zeros(a.shape)
     for fold in np.unique(folds):
         inside = folds == fold
         # Residualised without the fold, or its own instruments come back through `known`.
-        shares = sample.weights * ~inside / sample.weights[~inside].sum()
-        others = solve(residualise(a, known, shares) * shares[:, None])
+        weights = sample.weights * ~inside / sample.weights[~inside].sum()
+        others = solve(residualise(a, known, weights) * weights[:, None])
         held_out[inside] = (values @ others.astype(values.dtype))[inside]
     scores = residualise(held_out, known, sample.weights) * weighted
-    kept = scores.sum(0) > 4.5 * np.sqrt((scores**2).sum(0))
+    kept = scores.sum(0) > _FAINT_T * np.sqrt((scores**2).sum(0))
     # As faint as the last leading component, so that penalties treat them alike.
     scale = np.sqrt(factors.variances[count - 1]) / held_out[:, kept].std(0)
     return total[:, kept] * scale, held_out[:, kept] * scale
@@ -145,9 +149,10 @@ def batch_effects(reduced: Sample, latent_dim: int) -> Array | None:
     design = reduced.exogenous
     coef = regress(design, x, weights)
     centred, a = (residualise(values, reduced.c, weights) for values in (x, reduced.a))
-    z = centred @ canonical(centred, a, weights)[1][:, :latent_dim]
-    moved = regress(z - residualise(z, a, weights), centred, weights)
-    across = np.linalg.svd(moved)[2][latent_dim:].T
+    _, directions = canonical(centred, a, weights)
+    z = centred @ directions[:, :latent_dim]
+    loadings = regress(z - residualise(z, a, weights), centred, weights)
+    across = np.linalg.svd(loadings).Vh[latent_dim:].T
 
     shifts = coef[k:-1]
     size = ((shifts @ across) ** 2).sum(1)
@@ -155,8 +160,9 @@ def batch_effects(reduced: Sample, latent_dim: int) -> Array | None:
     noise = np.linalg.eigvalsh(gram(left, left, weights))
     leverage = np.diag(np.linalg.pinv(gram(design, design, weights)))[k:-1] / len(x)
     freedom = noise.sum() ** 2 / max((noise**2).sum(), 1e-300)
-    significant = size > leverage * noise.sum() * chdtri(freedom, 1e-4 / len(size)) / freedom
-    batch = significant & (size > 0.1 * (shifts**2).sum(1))
+    critical = chdtri(freedom, _BATCH_LEVEL / len(size)) / freedom
+    significant = size > leverage * noise.sum() * critical
+    batch = significant & (size > _LEAST_ACROSS * (shifts**2).sum(1))
     return shifts * batch[:, None] if batch.any() else None
 
 
