@@ -29,11 +29,11 @@ def basis(rng):
     return draw_basis(families, Frame(np.ones(3), np.eye(3)), np.eye(3), 8, rng)
 
 
-def test_slopes_are_the_functions_differences(rng, basis):
+def test_gradients_are_the_functions_differences(rng, basis):
     points = rng.normal(size=(20, 3))
     coef = rng.normal(size=basis(points).shape[1])
     differences = [(basis(points + h) - basis(points - h)) @ coef / 0.02 for h in 0.01 * np.eye(3)]
-    assert_allclose(basis.slope(points, coef), np.transpose(differences), atol=2e-3)
+    assert_allclose(basis.gradient(points, coef), np.transpose(differences), atol=2e-3)
 
 
 def test_binned_averages_are_the_full_ones(rng, basis):

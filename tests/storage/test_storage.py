@@ -1,17 +1,20 @@
 """Saving and loading: whole models only, and nobody else's files harmed."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+import latentiv
 from latentiv import InputError, LatentIV
 from latentiv.storage import load_record, save_record
 
@@ -172,3 +175,19 @@ def test_a_copied_folder_is_a_whole_model(study, fitted, folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "a copy é")
     shutil.rmtree(folder)
     assert_array_equal(LatentIV.load(str(copy)).predict(study.X), fitted.predict(study.X))
+
+
+def test_every_record_of_the_package_is_found_by_its_name_alone():
+    source = "".join(path.read_text() for path in Path(latentiv.__file__).parent.rglob("*.py"))
+    script = """
+import sys
+from latentiv.storage.registry import make_record
+for name in sys.argv[1:]:
+    try:
+        make_record(name, {})
+    except TypeError:  # found, and short of its fields
+        pass
+"""
+    names = re.findall(r'^@record\("(\w+)"\)', source, re.MULTILINE)
+    assert len(names) > 40
+    subprocess.run([sys.executable, "-c", script, *names], check=True)

@@ -16,7 +16,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 @record("scaler")
 class Scaler:
-    """Centres and scales columns. A gap becomes its column's mean."""
+    """Centres and scales columns. A missing value becomes its column's mean."""
 
     mean: Array
     scale: Array

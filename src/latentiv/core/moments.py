@@ -32,7 +32,7 @@ def kernel_features(points: Array, count: int, rng: np.random.Generator) -> Arra
     """Random Fourier features of a Gaussian kernel on standardised points.
 
     Half of them see all coordinates, at the bandwidth of the typical distance between points. The
-    others see one each, so that a bend in one coordinate of many is not lost.
+    others see one each, so that curvature in one coordinate of many is not lost.
     """
     dim = points.shape[1]
     frequencies = rng.normal(size=(dim, count)) / np.sqrt(dim)
@@ -86,7 +86,7 @@ def moment_test(
 
 
 def _sign_flip_p_value(products: Array, inflation: float) -> float:
-    """The chance of so large a sum if each group's sign were random, from three exact cumulants."""
+    """The probability of so large a sum under random signs of the groups, from three cumulants."""
     observed = products.sum() - inflation * np.trace(products)
     between = inflation * (products - np.diag(np.diag(products)))
     deviation = np.sqrt(2 * (between**2).sum())

@@ -17,7 +17,7 @@ class Sample:
     """Checked training rows.
 
     `x` is in the user's units, (rows, features) or (rows, channels, height, width), with NaN only
-    where gaps are masked. Instruments `a` and controls `c` (possibly no columns) are centred,
+    for masked missing values. Instruments `a` and controls `c` (possibly no columns) are centred,
     scaled and jointly of full rank. `y` is in outcome units. `weights` are positive, and
     `clusters` are integer codes.
     """

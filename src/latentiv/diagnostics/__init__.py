@@ -39,9 +39,9 @@ def diagnose(
             reason += ' Use encoder="auto", which holds rows out.'
         return Diagnostics(dict.fromkeys(QUESTIONS, not_applicable(reason)), (), unseen)
     held_out = HeldOut.gather(sample, latents, model, context)
-    moved, strength = relevance.check(sample, latents)
+    relevant, strength = relevance.check(sample, latents)
     checks = {
-        "relevance": moved,
+        "relevance": relevant,
         "linearity": linearity.check(held_out),
         "independence": independence.check(held_out),
         "exclusion": exclusion.check(held_out),

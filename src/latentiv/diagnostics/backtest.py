@@ -9,7 +9,6 @@ from latentiv.core.sample import Array, Sample, some_rows
 from latentiv.diagnostics.held_out import (
     HeldOut,
     affordable_features,
-    expected_outcome,
     variance_given_controls,
 )
 from latentiv.diagnostics.verdicts import Check, Rule, not_applicable
@@ -60,8 +59,8 @@ def check(held_out: HeldOut, method: SecondStageMethod) -> Check:
     # E[Y | do(a)] averages over V. A few draws a row suffice: their noise is not systematic.
     centres = first_stage.mean(outer.a, outer.c)
     draws = v[rng.choice(len(v), (_DRAWS, len(outer)), p=inner.weights / inner.weights.sum())]
-    predicted = np.mean([expected_outcome(outcome, centres + d, d, outer.c) for d in draws], axis=0)
-    level = np.average(inner.y - expected_outcome(outcome, z, v, inner.c), weights=inner.weights)
+    predicted = np.mean([outcome.mean(centres + d, d, outer.c) for d in draws], axis=0)
+    level = np.average(inner.y - outcome.mean(z, v, inner.c), weights=inner.weights)
     size, p_value = _systematic(outer.y - predicted - level, inner, outer, rng)
     spread = max(variance_given_controls(rows.y, rows) for rows in (sample, outer))
     return RULE.judge(size / spread, p_value)

@@ -6,6 +6,7 @@ from latentiv.core.moments import moment_test
 from latentiv.diagnostics.held_out import HeldOut, variance_given_controls, whiten
 from latentiv.diagnostics.verdicts import Check, Rule, not_applicable
 from latentiv.linalg import gram, regress
+from latentiv.stages.terms import Points
 
 # The instruments' effect counts as at least this share of the outcome's variance, so that a speck
 # is not called large because there is next to no effect to compare it with.
@@ -31,13 +32,9 @@ def check(held_out: HeldOut) -> Check:
     moving = a @ np.linalg.svd(gram(a, held_out.white_z, sample.weights))[0][:, :dim]
     # Which directions are spare is estimated, and that error reaches the test through the
     # confounding that V carries. Putting its linear part back gives the scores the right variance.
-    outcome = held_out.model.outcome
-    controlled = outcome.control_basis(held_out.v)
-    start = outcome.effect_width(dim)
-    confounding = controlled @ outcome.coef[start : start + controlled.shape[1]]
-    if outcome.logistic:
-        chance = sample.y - held_out.outcome_error
-        confounding = confounding * chance * (1 - chance)
+    model, points = held_out.model, Points(sample.c, z=held_out.z, v=held_out.v)
+    confounding = model.predictor.total("v", points)
+    confounding *= model.outcome.link.derivative(model.predictor(points))
     error = held_out.outcome_error + held_out.v @ regress(held_out.v, confounding, sample.weights)
 
     test = moment_test(

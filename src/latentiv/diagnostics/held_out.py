@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit
 
 from latentiv import linalg
 from latentiv.core.layers import Scaler
@@ -12,7 +11,6 @@ from latentiv.core.moments import GROUPS, kernel_features
 from latentiv.core.sample import Array, Context, Sample, some_rows
 from latentiv.encoders.base import Latents
 from latentiv.inference.model import CausalModel
-from latentiv.stages.outcome import OutcomeModel
 
 # Sizes that matter are far above the noise at these counts, so more rows would only cost time.
 _MOST_ROWS = {"quick": 4_000, "standard": 10_000, "thorough": 40_000}
@@ -58,7 +56,7 @@ class HeldOut:
     @cached_property
     def outcome_error(self) -> Array:
         """What the second stage leaves unexplained."""
-        return self.sample.y - expected_outcome(self.model.outcome, self.z, self.v, self.sample.c)
+        return self.sample.y - self.model.outcome.mean(self.z, self.v, self.sample.c)
 
 
 def whiten(values: Array, sample: Sample) -> Array:
@@ -75,8 +73,3 @@ def affordable_features(sample: Sample, most: int) -> int:
     """How many features a test may use: few, when there are few independent units."""
     units = len(sample) if sample.clusters is None else len(np.unique(sample.clusters))
     return int(np.clip(units // 15, min(most, 8 if len(sample) < 2_000 else 32), most))
-
-
-def expected_outcome(outcome: OutcomeModel, z: Array, v: Array, c: Array) -> Array:
-    value = outcome.design(z, v, c) @ outcome.coef
-    return expit(value) if outcome.logistic else value

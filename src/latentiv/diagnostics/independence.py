@@ -49,5 +49,5 @@ def check(held_out: HeldOut) -> Check:
         return not_applicable("Not tested: there are too few rows for so many controls.")
     outcome, variance = held_out.model.outcome, np.append(variance, variance[:dim])
     size = np.diag(test.explained) * variance / (variance + 2 * ENCODER_ERROR)
-    rule = _LINEAR_RULE if outcome.effect_basis.straight and not outcome.logistic else RULE
+    rule = _LINEAR_RULE if outcome.effect_basis.straight and outcome.link.is_linear else RULE
     return rule.judge(size.max(), test.p_value)

@@ -11,9 +11,9 @@ from latentiv.linalg import gram
 
 WEAK_F = 10.0
 # A direction that seems this well moved is never failed: the test merely lacks data.
-_AMPLE_SHARE = 0.05
-# A bent copy of a moved direction picks up about this much by itself.
-_LEAKED_SHARE = 0.003
+_AMPLE_R_SQUARED = 0.05
+# A distorted copy of a moved direction picks up about this much by itself.
+_LEAKED_R_SQUARED = 0.003
 
 
 def check(sample: Sample, latents: Latents) -> tuple[Check, tuple[float, ...]]:
@@ -31,22 +31,22 @@ def check(sample: Sample, latents: Latents) -> tuple[Check, tuple[float, ...]]:
     last = len(correlations) - 1
     f, p_value = _robust_f(z @ to_z[:, last], a @ to_a[last:].T, weights, clusters)
 
-    shares = np.minimum(correlations**2, 1.0)
+    r_squared = np.minimum(correlations**2, 1.0)
     finding = (
-        f"The instruments explain {shares[-1]:.1%} of the variance along the direction of the "
+        f"The instruments explain {r_squared[-1]:.1%} of the variance along the direction of the "
         f"treatment that they move least (joint F = {f:,.1f})."
     )
-    unmoved = p_value > CORRECTED_LEVEL or shares[-1] < _LEAKED_SHARE * shares[0]
+    irrelevant = p_value > CORRECTED_LEVEL or r_squared[-1] < _LEAKED_R_SQUARED * r_squared[0]
     verdict: Verdict
-    if unmoved and shares[-1] < _AMPLE_SHARE:
+    if irrelevant and r_squared[-1] < _AMPLE_R_SQUARED:
         verdict = "fail"
         advice = "The effect along it is not identified. Add instruments or lower latent_dim."
-    elif unmoved or f < WEAK_F:
+    elif irrelevant or f < WEAK_F:
         verdict = "warn"
         advice = "That is weak evidence of movement: trust the intervals, not the point estimates."
     else:
         verdict, advice = "pass", "Every direction is moved enough to estimate its effect."
-    return Check(verdict, f"{finding} {advice}", f, p_value), tuple(shares.tolist())
+    return Check(verdict, f"{finding} {advice}", f, p_value), tuple(r_squared.tolist())
 
 
 def _robust_f(
@@ -57,9 +57,9 @@ def _robust_f(
     It is the robust Wald test of the weakest canonical latent on the orthonormal instruments that
     the stronger ones leave unused, referred to Hotelling's distribution for the sake of few units.
     """
-    shares = weights / weights.sum()
-    slopes = instruments.T @ (shares * latent)
-    scores = instruments * (shares * (latent - instruments @ slopes))[:, None]
+    weights = weights / weights.sum()
+    slopes = instruments.T @ (weights * latent)
+    scores = instruments * (weights * (latent - instruments @ slopes))[:, None]
     sums = cluster_sums(scores, clusters)
     units, count = sums.shape
     if units <= count:

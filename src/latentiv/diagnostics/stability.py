@@ -29,16 +29,18 @@ def check(held_out: HeldOut) -> Check:
     if len(members) < 2:
         return not_applicable("Nothing to compare: this encoder has a single member.")
 
-    gaps = []
+    squares = []
     for position, member in enumerate(members):
         others = whiten(np.delete(members, position, axis=0).mean(0), sample)
-        gap = residualise(others, np.hstack([whiten(member, sample), sample.c]), sample.weights)
-        worst = np.linalg.eigh(gram(gap, gap, sample.weights))[1][:, -1]
-        gaps.append((gap @ worst) ** 2)
-    disagreement = np.mean(gaps, axis=0)
+        residual = residualise(
+            others, np.hstack([whiten(member, sample), sample.c]), sample.weights
+        )
+        worst = np.linalg.eigh(gram(residual, residual, sample.weights))[1][:, -1]
+        squares.append((residual @ worst) ** 2)
+    disagreement = np.mean(squares, axis=0)
 
-    shares = sample.weights / sample.weights.sum()
-    size = shares @ disagreement
-    scores = cluster_sums((shares * (disagreement - size))[:, None], sample.clusters)
+    weights = sample.weights / sample.weights.sum()
+    size = weights @ disagreement
+    scores = cluster_sums((weights * (disagreement - size))[:, None], sample.clusters)
     score = (size - _TOLERATED) / max(np.linalg.norm(scores), 1e-12)
     return RULE.judge(size, stdtr(max(len(scores) - 1, 1), -score))

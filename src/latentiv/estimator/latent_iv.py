@@ -266,7 +266,7 @@ class LatentIV(TransformerMixin, BaseEstimator):
 
     @property
     def _bare(self) -> Fitted:
-        return replace(self._parts, model=self._parts.model.without_errors())
+        return replace(self._parts, model=self._parts.model.without_errors)
 
     def _adopt(self, fitted: Fitted) -> Self:
         self._fitted = fitted

@@ -74,14 +74,14 @@ def assemble(
     outcome: OutcomeModel,
     context: Context,
 ) -> CausalModel:
-    population = ReferenceSample.of(outcome, latents.z, v, sample, context.rng("population"))
-    if not outcome.logistic:
+    reference = ReferenceSample.of(outcome, latents.z, v, sample, context.rng("population"))
+    if outcome.link.is_linear:
         # The theorem's constant: predictions average to the outcome's mean, whatever the stage.
-        gap = np.average(sample.y, weights=sample.weights) - population.mean_design @ outcome.coef
-        outcome = replace(outcome, coef=np.append(outcome.coef[:-1], outcome.coef[-1] + gap))
+        offset = np.average(sample.y, weights=sample.weights) - reference.mean_design @ outcome.coef
+        outcome = replace(outcome, coef=np.append(outcome.coef[:-1], outcome.coef[-1] + offset))
     components = VarianceComponents.of(outcome, latents.z, latents.error, sample)
     decoder = fit_decoder(latents.z, sample)
-    return CausalModel(encoder, first_stage, outcome, population, components, decoder)
+    return CausalModel(encoder, first_stage, outcome, reference, components, decoder)
 
 
 def check_assumptions(

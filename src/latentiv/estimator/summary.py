@@ -35,7 +35,7 @@ class Summary(str):
 def summarize(fitted: Fitted, level: float) -> Summary:
     outcome = fitted.schema.outcome.name
     treatments, actions = _treatments(fitted, level), _actions(fitted, level)
-    changed = f"the chance of {outcome}" if fitted.model.outcome.logistic else outcome
+    changed = f"the probability of {outcome}" if fitted.model.outcome.link.limits else outcome
     curved = "" if fitted.model.linear_coefficients() else ", near its mean"
     sections = {
         f"Change in {changed} per unit of each treatment{curved}": treatments,

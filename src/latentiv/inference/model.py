@@ -5,23 +5,24 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit
 
 from latentiv.core.sample import Array, chunks
 from latentiv.encoders.base import Encoder
 from latentiv.encoders.decoder import Decoder
+from latentiv.inference.averaging import Mean, mean_by_row, mean_of_sum
 from latentiv.inference.estimate import Estimate
 from latentiv.inference.reference import ReferenceSample
 from latentiv.inference.variance import Linearised, VarianceComponents
 from latentiv.records import record
-from latentiv.stages.bases import LinearBasis
+from latentiv.stages.bases import LinearBasis, difference_step
 from latentiv.stages.first_stage import FirstStage
 from latentiv.stages.outcome import OutcomeModel
+from latentiv.stages.terms import LinearPredictor, Points, products
 
 Question = Callable[[slice], Linearised]
 
-# With a logistic link, every answer is an average over this many people.
-_LOGISTIC_PEOPLE = 128
+# The reference rows that a curved link averages over. Under an action each has its own f.
+_ROWS_AT_LATENTS, _ROWS_UNDER_ACTIONS = 512, 128
 
 
 @record("causal_model")
@@ -39,9 +40,14 @@ class CausalModel:
     def latent_dim(self) -> int:
         return self.first_stage.coef.shape[1]
 
+    @cached_property
     def without_errors(self) -> "CausalModel":
         """The same estimates in a fraction of the time, with NaN for their standard errors."""
         return replace(self, outcome=replace(self.outcome, covariance=None))
+
+    @cached_property
+    def predictor(self) -> LinearPredictor:
+        return self.outcome.predictor(self.latent_dim, self.reference.c.shape[1])
 
     def transform(self, x: Array, c: Array | None = None) -> Array:
         return self.encoder.encode(x, self._controls(c, len(x)))
@@ -72,37 +78,26 @@ class CausalModel:
 
     def linear_coefficients(self) -> Estimate | None:
         """The effect of one unit of each latent, if the second stage is linear."""
-        basis, d = self.outcome.effect_basis, self.latent_dim
-        if not isinstance(basis, LinearBasis) or self.outcome.covariance is None:
+        basis, covariance = self.outcome.effect_basis, self.outcome.covariance
+        if not isinstance(basis, LinearBasis) or covariance is None:
             return None
-        stderr = np.sqrt(np.diag(self.outcome.covariance)[:d])
-        return Estimate(self.outcome.coef[:d] / basis.scaler.scale, stderr / basis.scaler.scale)
+        (effect,) = self.predictor.reading("z")
+        stderr = np.sqrt(np.diag(covariance)[effect.columns])
+        return Estimate(effect.coef / basis.scaler.scale, stderr / basis.scaler.scale)
 
     def _controls(self, c: Array | None, rows: int) -> Array:
         mean = self.reference.weights @ self.reference.c
         return np.broadcast_to(mean, (rows, len(mean))) if c is None else c
 
     @cached_property
-    def _effect_coef(self) -> Array:
-        return self.outcome.coef[: self.outcome.effect_width(self.latent_dim)]
-
-    @cached_property
     def _step(self) -> Array:
-        return 1e-4 * self.decoder.latents.scale
+        return difference_step(self.decoder.latents.scale)
 
-    def _slope(self, z: Array) -> Array:
-        """The gradient of f, which only errors need."""
-        if self.outcome.covariance is None:
-            return np.zeros_like(z)
-        return self.outcome.effect_basis.slope(z, self._effect_coef, self._step)
+    def _f(self, z: Array, c: Array) -> Array:
+        return self.predictor.total("z", Points(c, z=z))
 
-    @cached_property
-    def _few_people(self) -> ReferenceSample:
-        return self.reference.thinned(_LOGISTIC_PEOPLE)
-
-    def _rest(self, people: ReferenceSample) -> Array:
-        """The design's columns beyond f's, for each person."""
-        return self.outcome.design(people.v, people.v, people.c)[:, len(self._effect_coef) :]
+    def _grad_z(self, z: Array, c: Array) -> Array:
+        return self.predictor.gradient("z", Points(c, z=z), self._step)
 
     def _at_features(self, x: Array, c: Array | None) -> Question:
         controls = self._controls(c, len(x))
@@ -112,117 +107,92 @@ class CausalModel:
         return lambda rows: self._structural(z[None, rows], False)
 
     def _structural(self, members: Array, encoded: bool) -> Linearised:
-        z = members.mean(0)
-        columns, slope = self.outcome.effect_basis(z), self._slope(z)
-        index = columns @ self._effect_coef
-        if self.outcome.logistic:
-            people = self.reference.thinned(4 * _LOGISTIC_PEOPLE)
-            rest = self._rest(people)
-            chances = expit(index[:, None] + rest @ self.outcome.coef[columns.shape[1] :])
-            steepness = chances * (1 - chances) * people.weights
-            value, gain = chances @ people.weights, steepness.sum(1, keepdims=True)
-            gradient = np.hstack([columns * gain, steepness @ rest])
+        z, link = members.mean(0), self.outcome.link
+        if link.is_linear:
+            mean = mean_of_sum(self.predictor, self.reference, z, None, None)
         else:
-            rest = self.reference.mean_design[columns.shape[1] :]
-            gradient = np.hstack([columns, np.tile(rest, (len(z), 1))])
-            value, gain = gradient @ self.outcome.coef, np.ones((len(z), 1))
-        shared = self.components.shared(z, index) * gain
-        own = self.components.own(members, slope) * gain[:, 0] ** 2 if encoded else 0.0
-        return Linearised(value, gradient, shared, own, z)
+            few = self.reference.thinned(_ROWS_AT_LATENTS)
+            mean = mean_by_row(self.predictor, link, few, z[:, None], None)
+        if self.outcome.covariance is None:
+            return Linearised.exact(mean.value)
+        c = self._controls(None, len(z))
+        shared = self.components.shared(z, self._f(z, c)) * mean.gain
+        own = self.components.own(members, self._grad_z(z, c)) if encoded else 0.0
+        return Linearised(mean.value, mean.gradient, shared, own * mean.gain[:, 0] ** 2, z)
 
     def _given(self, a: Array, x: Array, c: Array | None) -> Question:
-        controls = self._controls(c, len(a))
+        every_c, link = self._controls(c, len(a)), self.outcome.link
 
         def answer(rows: slice) -> Linearised:
-            members, outcome = self.encoder.members(x[rows], controls[rows]), self.outcome
-            z, width = members.mean(0), len(self._effect_coef)
-            v = z - self.first_stage.mean(a[rows], controls[rows])
-            design = outcome.design(z, v, controls[rows])
-            control_coef = outcome.coef[width : design.shape[1] - 1 - controls.shape[1]]
-            of_h = outcome.control_basis.slope(v, control_coef, self._step)
-            slope = of_h + self._slope(z)
-            gradient = np.hstack(
-                [design, self._through_first_stage(a[rows], controls[rows], -of_h)]
-            )
-            shared = self.components.shared(z, design[:, :width] @ self._effect_coef)
-            own = self.components.own(members, slope) + self.reference.beyond(v, of_h) ** 2
-            value = design @ outcome.coef
-            if not outcome.logistic:
-                return Linearised(value, gradient, shared, own)
-            gain = (expit(value) * expit(-value))[:, None]
-            return Linearised(expit(value), gradient * gain, shared * gain, own * gain[:, 0] ** 2)
+            controls = every_c[rows]
+            members = self.encoder.members(x[rows], controls)
+            z = members.mean(0)
+            v = z - self.first_stage.mean(a[rows], controls)
+            points = Points(controls, z=z, v=v)
+            design = self.predictor.design(points)
+            index = design @ self.outcome.coef
+            if self.outcome.covariance is None:
+                return Linearised.exact(link.mean(index))
+            grad_v = self.predictor.gradient("v", points, self._step)
+            first = products(self.first_stage.design(a[rows], controls), -grad_v)
+            shared = self.components.shared(z, self._f(z, controls))
+            own = self.components.own(members, grad_v + self._grad_z(z, controls))
+            own += self.reference.beyond(v, grad_v) ** 2
+            gain = link.derivative(index)[:, None]
+            gradient = np.hstack([design, first]) * gain
+            return Linearised(link.mean(index), gradient, shared * gain, own * gain[:, 0] ** 2)
 
         return answer
 
     def _under(self, a: Array, c: Array | None) -> Question:
-        controls, basis = self._controls(c, len(a)), self.outcome.effect_basis
-        people = self._few_people if self.outcome.logistic else self.reference
-        shifts, first_control = people.v, len(self.outcome.coef) - 1 - controls.shape[1]
+        every_c, link = self._controls(c, len(a)), self.outcome.link
+        reference = self.reference
+        if not link.is_linear:
+            reference = reference.thinned(_ROWS_UNDER_ACTIONS)
+        shifts = reference.v
         if c is None:
-            moved_by_controls = self.first_stage.coef[a.shape[1] : -1]
-            shifts = shifts + (people.c - people.weights @ people.c) @ moved_by_controls
-        # Slopes only carry errors, so the shifts' principal axes are enough to average them over.
-        cross = people.axes(shifts)
+            by_controls = self.first_stage.mean(np.zeros((1, a.shape[1])), reference.c)
+            shifts = shifts + by_controls - reference.weights @ by_controls
+        # Gradients only carry errors, so the shifts' principal axes are enough to average them.
+        axes = reference.axes(shifts)
+
+        def mean_at(centres: Array, given: Array | None) -> Mean:
+            if link.is_linear:
+                return mean_of_sum(self.predictor, reference, centres, shifts, given)
+            parts = []
+            for rows in chunks(len(centres), 4 * len(shifts) * len(self.outcome.coef)):
+                z, own_c = centres[rows, None] + shifts, None if given is None else given[rows]
+                parts.append(mean_by_row(self.predictor, link, reference, z, own_c))
+            return Mean(*map(np.concatenate, zip(*parts, strict=True)))
 
         def answer(rows: slice) -> Linearised:
-            centres, width = self.first_stage.mean(a[rows], controls[rows]), len(self._effect_coef)
-            if self.outcome.logistic:
-                value, design, gain = self._chances(centres, shifts, None if c is None else c[rows])
-                index = basis(centres) @ self._effect_coef
+            controls = every_c[rows]
+            centres = self.first_stage.mean(a[rows], controls)
+            mean = mean_at(centres, None if c is None else controls)
+            if self.outcome.covariance is None:
+                return Linearised.exact(mean.value)
+            grad_z = np.mean([self._grad_z(centres + shift, controls) for shift in axes], 0)
+            first = products(self.first_stage.design(a[rows], controls), grad_z * mean.gain)
+            if link.is_linear:
+                of_f = self.predictor.mask(lambda term: "z" in term.sources)
+                f = mean.gradient[:, of_f] @ self.outcome.coef[of_f]
             else:
-                design = np.tile(self.reference.mean_design, (len(centres), 1))
-                design[:, :width] = basis.average(centres, shifts, people.weights)
-                design[:, first_control:-1] = controls[rows]
-                value, gain = design @ self.outcome.coef, np.ones((len(centres), 1))
-                index = design[:, :width] @ self._effect_coef
-            slope = np.mean([self._slope(centres + shift) for shift in cross], 0)
-            first = self._through_first_stage(a[rows], controls[rows], slope * gain)
-            shared = self.components.shared(centres, index, cross)
-            return Linearised(value, np.hstack([design, first]), shared * gain)
+                f = self._f(centres, controls)
+            shared = self.components.shared(centres, f, axes) * mean.gain
+            return Linearised(mean.value, np.hstack([mean.gradient, first]), shared)
 
         return answer
 
-    def _chances(
-        self, centres: Array, shifts: Array, c: Array | None
-    ) -> tuple[Array, Array, Array]:
-        """The mean chance over people, its gradient in the coefficients, and its slope in f."""
-        people = self._few_people
-        rest = self._rest(people if c is None else replace(people, c=0 * people.c))
-        width = len(self._effect_coef)
-        base = rest @ self.outcome.coef[width:]
-        controls = slice(len(self.outcome.coef) - 1 - people.c.shape[1], -1)
-        parts = []
-        for rows in chunks(len(centres), 4 * len(shifts) * width):
-            points = centres[rows, None] + shifts
-            columns = self.outcome.effect_basis(points.reshape(-1, self.latent_dim))
-            columns = columns.reshape(*points.shape[:2], width)
-            given = 0.0 if c is None else (c[rows] @ self.outcome.coef[controls])[:, None]
-            chances = expit(columns @ self._effect_coef + base + given)
-            steepness = chances * (1 - chances) * people.weights
-            gradient = np.hstack([(steepness[:, None] @ columns)[:, 0], steepness @ rest])
-            gain = steepness.sum(1, keepdims=True)
-            if c is not None:
-                gradient[:, controls] = gain * c[rows]
-            parts.append((chances @ people.weights, gradient, gain))
-        value, gradient, gain = map(np.concatenate, zip(*parts, strict=True))
-        return value, gradient, gain
-
-    def _through_first_stage(self, a: Array, c: Array, slope: Array) -> Array:
-        """The gradient in the first stage's coefficients of an answer with this slope in E[Z]."""
-        exogenous = np.column_stack([a, c, np.ones(len(a))])
-        return (exogenous[:, :, None] * slope[:, None, :]).reshape(
-            len(a), self.first_stage.coef.size
-        )
-
     def _contrast(self, count: int, before: Question, after: Question) -> Estimate:
-        def change(rows: slice) -> Linearised:
-            return self.components.difference(after(rows), before(rows))
+        estimate = self._estimate(
+            count, lambda rows: self.components.difference(after(rows), before(rows))
+        )
+        if estimate.limits is None:
+            return estimate
+        low, high = estimate.limits
+        return replace(estimate, limits=(low - high, high - low))
 
-        return self._estimate(count, change, limits=(-1.0, 1.0))
-
-    def _estimate(
-        self, count: int, question: Question, limits: tuple[float, float] = (0.0, 1.0)
-    ) -> Estimate:
+    def _estimate(self, count: int, question: Question) -> Estimate:
         covariance = self.outcome.covariance
         value, variance = np.empty(count), np.full(count, np.nan)
         for rows in chunks(count, len(self.outcome.coef) + self.first_stage.coef.size):
@@ -230,9 +200,5 @@ class CausalModel:
             value[rows] = answer.value
             if covariance is not None:
                 variance[rows] = answer.variance(covariance)
-        return Estimate(
-            value,
-            np.sqrt(np.maximum(variance, 0)),
-            limits if self.outcome.logistic else None,
-            self.reference.units - 1,
-        )
+        stderr = np.sqrt(np.maximum(variance, 0))
+        return Estimate(value, stderr, self.outcome.link.limits, self.reference.units - 1)

@@ -1,4 +1,4 @@
-"""The training population in brief: what do-predictions average over."""
+"""The training rows in brief: what predictions average over."""
 
 import numpy as np
 
@@ -6,8 +6,10 @@ from latentiv.core.sample import Array, Sample, chunks, some_rows
 from latentiv.linalg import gram, whitener
 from latentiv.records import record
 from latentiv.stages.outcome import OutcomeModel
+from latentiv.stages.terms import Points, design_of
 
-KEPT_ROWS = 2048
+KEPT_ROWS = 2048  # once their moments are matched, more rows change no average noticeably
+_INSIDE = 0.95  # the share of the control variables that count as their range
 
 
 @record("reference_sample")
@@ -27,43 +29,38 @@ class ReferenceSample:
     def of(
         cls, outcome: OutcomeModel, z: Array, v: Array, sample: Sample, rng: np.random.Generator
     ) -> "ReferenceSample":
-        shares = sample.weights / sample.weights.sum()
+        weights = sample.weights / sample.weights.sum()
         mean_design = sum(
-            shares[rows] @ outcome.design(z[rows], v[rows], sample.c[rows])
+            weights[rows] @ design_of(outcome.terms, Points(sample.c[rows], z=z[rows], v=v[rows]))
             for rows in chunks(len(z), len(outcome.coef))
         )
         units = len(sample) if sample.clusters is None else len(np.unique(sample.clusters))
-        kept = some_rows(len(z), KEPT_ROWS, rng)
-        return _matched(v, sample.c, shares, kept, np.asarray(mean_design), units)
+        every = cls(v, sample.c, weights, np.asarray(mean_design), units)
+        return every._matched(some_rows(len(z), KEPT_ROWS, rng))
 
     def thinned(self, count: int) -> "ReferenceSample":
-        """Fewer people with the same means, and the same covariance of V."""
         if len(self.v) <= count:
             return self
-        kept = np.linspace(0, len(self.v) - 1, count).astype(int)
-        return _matched(self.v, self.c, self.weights, kept, self.mean_design, self.units)
+        return self._matched(np.linspace(0, len(self.v) - 1, count).astype(int))
 
     def axes(self, shifts: Array) -> Array:
-        """Two points on each principal axis of the people's `shifts`, with their covariance."""
+        """Two points on each principal axis of the rows' `shifts`, with their covariance."""
         values, directions = np.linalg.eigh(gram(shifts, shifts, self.weights))
         half = (directions * np.sqrt(np.maximum(values, 0) * len(values))).T
         return np.vstack([half, -half])
 
-    def beyond(self, v: Array, slope: Array) -> Array:
-        """How much a function with this slope changes between the people's range and `v`."""
+    def beyond(self, v: Array, grad_v: Array) -> Array:
+        """How much a function with this gradient changes between the rows' range and `v`."""
         white = whitener(gram(self.v, self.v, self.weights))
-        edge = np.quantile(np.linalg.norm(self.v @ white, axis=1), 0.95)
+        edge = np.quantile(np.linalg.norm(self.v @ white, axis=1), _INSIDE)
         distance = np.maximum(np.linalg.norm(v @ white, axis=1), edge)
-        return np.asarray((v * slope).sum(1) * (1 - edge / (distance + 1e-300)))
+        return np.asarray((v * grad_v).sum(1) * (1 - edge / (distance + 1e-300)))
 
-
-def _matched(
-    v: Array, c: Array, shares: Array, kept: Array | slice, mean_design: Array, units: int
-) -> ReferenceSample:
-    """Matching all rows' means and covariance removes most of a subsample's noise."""
-    weights = shares[kept] / shares[kept].sum()
-    few_v, covariance = v[kept] - weights @ v[kept], gram(v, v, shares)
-    few_v = few_v @ whitener(gram(few_v, few_v, weights)) @ (whitener(covariance) @ covariance)
-    return ReferenceSample(
-        few_v, c[kept] + shares @ c - weights @ c[kept], weights, mean_design, units
-    )
+    def _matched(self, kept: Array | slice) -> "ReferenceSample":
+        """Some rows, with the means of all and V's covariance, and so with little noise."""
+        weights = self.weights[kept] / self.weights[kept].sum()
+        covariance = gram(self.v, self.v, self.weights)
+        v = self.v[kept] - weights @ self.v[kept]
+        v = v @ whitener(gram(v, v, weights)) @ (whitener(covariance) @ covariance)
+        c = self.c[kept] + self.weights @ self.c - weights @ self.c[kept]
+        return ReferenceSample(v, c, weights, self.mean_design, self.units)

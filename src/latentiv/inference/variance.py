@@ -5,19 +5,29 @@ docs/intervals.md says how those were set and what coverage they give.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from latentiv.core.sample import Array, Sample, cluster_sums, some_rows
 from latentiv.linalg import gram, regress, residualise, whiten, whitener
 from latentiv.records import record
+from latentiv.stages.bases import difference_step
 from latentiv.stages.outcome import OutcomeModel
+from latentiv.stages.terms import Points
 
-_MEMBERS, _LATENTS, _SHAPE = 1.5, 0.9, 0.55  # for reading the latents, and for f fitted on them
-_BEYOND, _TREND = 0.5, 0.03  # for f's bend and for all of f, per sd outside the data
-_STRAIGHT = 0.2  # the bend, as a share of f's sd, from which nothing is taken to cancel
-_MOST_ROWS = 20_000
+# Calibrated factors, each on one measured quantity.
+_DISAGREEMENT = 1.5  # of the members at a row, which misses the error that they share
+_TYPICAL_ERROR = 0.9  # of the latents, through f's gradient
+_SHAPE = 0.55  # of f, from being fitted on imperfect latents
+_CURVE_BEYOND = 0.5  # of f's curved part, for each sd outside the data
+_TREND_BEYOND = 0.03  # of all of f, for each sd outside the data
+_FLAT_ERROR = 0.3  # where the fitted f is flat, the true one may have this much of its mean slope
+
+_STRAIGHT = 0.2  # the curvature, as a share of f's sd, from which nothing is taken to cancel
+_UNKNOWN_SLOPE = 10.0  # in outcome sds, along a direction that the instruments may not move at all
 _INSIDE = 0.9  # the share of training latents that lie within `VarianceComponents.radius`
+_MOST_ROWS, _GRADIENT_ROWS = 20_000, 1_000  # summaries of f need no more
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,11 @@ class Linearised:
     own: Array | float = 0.0
     z: Array | None = None
 
+    @classmethod
+    def exact(cls, value: Array) -> "Linearised":
+        """Answers whose errors nobody asked for."""
+        return cls(value, np.zeros((len(value), 0)), np.zeros((len(value), 0)))
+
     def variance(self, covariance: Array) -> Array:
         width = self.gradient.shape[1]
         of_stages = ((self.gradient @ covariance[:width, :width]) * self.gradient).sum(1)
@@ -46,8 +61,8 @@ class VarianceComponents:
 
     `slope_sd` is the doubt about f's slope along each of them. `error` is the covariance of the
     latents' error, `error_share` its size against their variance, and `effect_share` what it does
-    to f against f's variance. `bend` and `spread` are the sds of f's curved part and of all of f,
-    and `level` and `line` its best linear approximation.
+    to f against f's variance. `curvature` and `spread` are the sds of f's curved part and of all
+    of f, and `level` and `line` its best linear approximation.
     """
 
     centre: Array
@@ -66,55 +81,39 @@ class VarianceComponents:
     def of(
         cls, outcome: OutcomeModel, z: Array, error: Array | None, sample: Sample
     ) -> "VarianceComponents":
+        canonical = _canonical_axes(z, sample)
+        axes, error = canonical.axes, _bounded_error(error, canonical)
+        centre = np.average(z, 0, sample.weights)
         rows = some_rows(len(z), _MOST_ROWS, np.random.default_rng(0))
-        sample = Sample(z, sample.y, sample.a, sample.c, sample.weights, sample.clusters)
-        shares = sample.weights / sample.weights.sum()
-        centre, free, a = (
-            shares @ z,
-            residualise(z, sample.c, shares),
-            whiten(sample.a, sample.c, shares),
-        )
-        scale = free.std(0)
-        white = whitener(gram(free / scale, free / scale, shares)) / scale[:, None]
-        to_z, correlations, to_a = np.linalg.svd(gram(free @ white, a, shares), full_matrices=False)
-        axes = white @ to_z
-        scores = (free @ axes - a @ to_a.T * correlations) * (a @ to_a.T) * shares[:, None]
-        t_squared = correlations**2 / ((cluster_sums(scores, sample.clusters) ** 2).sum(0) + 1e-300)
-        # The interval for a ratio has no bounds once its denominator may be zero.
-        doubt = 10 * np.exp(-np.maximum(t_squared - (a.shape[1] - len(axes) + 1), 0) / 2)
+        z, c, y, weights = z[rows], sample.c[rows], sample.y[rows], sample.weights[rows]
 
-        # The latents' error is part of the control variables, so it cannot exceed them.
-        to_v = axes / np.sqrt(np.maximum(1 - correlations**2, 1e-9))
-        sizes, turn = np.linalg.eigh(to_v.T @ (0 * axes if error is None else error) @ to_v)
-        back = turn.T @ np.linalg.inv(to_v)
-        error = back.T * sizes.clip(0, 1) @ back
-        z, shares = z[rows], shares[rows] / shares[rows].sum()
-        basis, coef = outcome.effect_basis, outcome.coef[: outcome.effect_width(len(axes))]
-        index, slopes = basis(z) @ coef, basis.slope(z[:: len(z) // 1_000 + 1], coef, 1e-4 * scale)
-        level, position = shares @ index, (z - centre) @ axes
-        line = regress(position, index - level, shares)
-        spread, bend, outcome_sd = (
-            float(np.sqrt(shares @ values**2))
-            for values in (
-                index - level,
-                residualise(index, position, shares),
-                residualise(sample.y[rows], sample.c[rows], shares),
-            )
-        )
-        outcome_sd = 2.0 if outcome.logistic else outcome_sd
-        radius = np.quantile(np.linalg.norm(position, axis=1), _INSIDE)
+        def sd(centred: Array) -> float:
+            return float(np.sqrt(np.average(centred**2, weights=weights)))
+
+        effect, *_ = outcome.predictor(len(axes), c.shape[1])
+        f, position = effect.term(Points(c, z=z)) @ effect.coef, (z - centre) @ axes
+        level = np.average(f, weights=weights)
+        line = regress(position, f - level, weights)
+        few = slice(None, None, len(z) // _GRADIENT_ROWS + 1)
+        step = difference_step(z.std(0))
+        grad_z = effect.term.gradient(Points(c[few], z=z[few]), effect.coef, step)
+        error_in_f, spread = ((grad_z @ error) * grad_z).sum(1).mean(), sd(f - level)
+
+        # The interval for a ratio has no bounds once its denominator may be zero.
+        by_chance = sample.a.shape[1] - len(axes) + 1
+        doubt = _UNKNOWN_SLOPE * np.exp(-np.maximum(canonical.t_squared - by_chance, 0) / 2)
         return cls(
-            centre,
-            axes,
-            float(radius),
-            outcome_sd * doubt,
-            error,
-            float(np.diag(axes.T @ error @ axes).mean()),
-            float(min(((slopes @ error) * slopes).sum(1).mean() / (spread**2 + 1e-300), 1.0)),
-            float(level),
-            line,
-            spread,
-            bend,
+            centre=centre,
+            axes=axes,
+            radius=float(np.quantile(np.linalg.norm(position, axis=1), _INSIDE)),
+            slope_sd=doubt * (outcome.link.index_sd or sd(residualise(y, c, weights))),
+            error=error,
+            error_share=float(np.diag(axes.T @ error @ axes).mean()),
+            effect_share=float(min(error_in_f / (spread**2 + 1e-300), 1.0)),
+            level=float(level),
+            line=line,
+            spread=spread,
+            curvature=sd(f - level - position @ line),
         )
 
     def shared(self, centres: Array, index: Array, shifts: Array | None = None) -> Array:
@@ -129,19 +128,18 @@ class VarianceComponents:
             [
                 position * self.slope_sd,
                 shape * np.sqrt(self.effect_share) * _SHAPE,
-                outside * self.curvature * _BEYOND,
-                outside * self.spread * _TREND,
+                outside * self.curvature * _CURVE_BEYOND,
+                outside * self.spread * _TREND_BEYOND,
             ]
         )
 
-    def own(self, members: Array, slope: Array) -> Array:
-        """The variance that reading the latents adds to an answer with this slope in them."""
-        apart = ((members - members.mean(0)) * slope).sum(2)
+    def own(self, members: Array, grad_z: Array) -> Array:
+        """The variance that reading the latents adds to an answer with this gradient in them."""
+        apart = ((members - members.mean(0)) * grad_z).sum(2)
         disagreement = (apart**2).sum(0) / max(len(members) - 1, 1)
-        typical = ((slope @ self.error) * slope).sum(1)
-        # Where the fitted f is flat, the true one need not be.
-        typical = np.maximum(typical, 0.3 * self.error_share * self.spread**2)
-        return _MEMBERS**2 * disagreement + _LATENTS**2 * typical
+        typical = ((grad_z @ self.error) * grad_z).sum(1)
+        typical = np.maximum(typical, _FLAT_ERROR * self.error_share * self.spread**2)
+        return _DISAGREEMENT**2 * disagreement + _TYPICAL_ERROR**2 * typical
 
     def difference(self, after: Linearised, before: Linearised) -> Linearised:
         own = after.own + before.own
@@ -151,3 +149,33 @@ class VarianceComponents:
             own = own * -np.expm1(-gap / (self.error_share + 1e-12))
         changes = after.value - before.value, after.gradient - before.gradient
         return Linearised(*changes, after.shared - before.shared, own)
+
+
+class _Canonical(NamedTuple):
+    """The latents' canonical axes against the instruments, and how surely each is moved."""
+
+    axes: Array
+    correlations: Array
+    t_squared: Array
+
+
+def _canonical_axes(z: Array, sample: Sample) -> _Canonical:
+    weights = sample.weights / sample.weights.sum()
+    free, a = residualise(z, sample.c, weights), whiten(sample.a, sample.c, weights)
+    scale = free.std(0)
+    white = whitener(gram(free / scale, free / scale, weights)) / scale[:, None]
+    to_z, correlations, to_a = np.linalg.svd(gram(free @ white, a, weights), full_matrices=False)
+    axes, a = white @ to_z, a @ to_a.T
+    scores = (free @ axes - a * correlations) * a * weights[:, None]
+    variances = (cluster_sums(scores, sample.clusters) ** 2).sum(0)
+    return _Canonical(axes, correlations, correlations**2 / (variances + 1e-300))
+
+
+def _bounded_error(error: Array | None, canonical: _Canonical) -> Array:
+    """The latents' error is part of the control variables, so it cannot exceed them."""
+    if error is None:
+        return np.zeros_like(canonical.axes)
+    to_v = canonical.axes / np.sqrt(np.maximum(1 - canonical.correlations**2, 1e-9))
+    sizes, turn = np.linalg.eigh(to_v.T @ error @ to_v)
+    back = turn.T @ np.linalg.inv(to_v)
+    return back.T * sizes.clip(0, 1) @ back

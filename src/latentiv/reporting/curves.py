@@ -91,8 +91,8 @@ def _sweep(column: Covariate) -> list[Any]:
 
 
 def _naive_do(model: CausalModel, sample: Sample, a: Array) -> Array:
-    value = naive_model(model, sample).without_errors().predict_do(a).value
-    return np.clip(value, 0, 1) if model.outcome.logistic else value
+    value = naive_model(model, sample).without_errors.predict_do(a).value
+    return np.clip(value, *model.outcome.link.limits or (None, None))
 
 
 def latent_sweeps(fitted: LatentIV, steps: Array) -> Array:

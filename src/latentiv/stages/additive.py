@@ -1,21 +1,54 @@
-"""One evidence-weighted regression of the outcome on ridges of Z, ridges of V and the controls."""
+"""One evidence-weighted regression of Y on random features of Z and of V, and on the controls."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
 
 from latentiv.core.sample import Array, Sample, chunks
 from latentiv.stages.evidence import Moments, weigh_groups
-from latentiv.stages.outcome import OutcomeModel, design_matrix
-from latentiv.stages.random_features import RandomFeatureBasis
+from latentiv.stages.links import Link
+from latentiv.stages.outcome import OutcomeModel, outcome_terms
+from latentiv.stages.random_features import Profile, RandomFeatureBasis
+from latentiv.stages.terms import Points, Term, design_of
 
-# The log evidence, and the share of the outcome's variance, that a group must add. Profiles that
-# keep moving outside the data must add more.
-_ENTRY = {"line": (0.0, 0.0), "step": (2.0, 0.0), "square": (10.0, 1e-3), "wave": (15.0, 1e-3)}
-# Prior variances, as shares of the outcome's.
-_FIRST_PRIOR, _CONTROL_LINE, _CONTROLS = 0.3, 2.0, 1e4
-_LOGISTIC_VARIANCE = 4.0
+
+class _Entry(NamedTuple):
+    """The log evidence, and the R², that a group must add."""
+
+    cost: float
+    least_r_squared: float
+
+
+# Profiles that keep moving outside the data must add more.
+_ENTRY: dict[Profile, _Entry] = {
+    "line": _Entry(0.0, 0.0),
+    "step": _Entry(2.0, 0.0),
+    "square": _Entry(10.0, 1e-3),
+    "wave": _Entry(15.0, 1e-3),
+}
+# Prior variances, relative to the outcome's.
+_CURVE_PRIOR = 0.3  # only a start, from which the evidence moves it
+_CONTROL_LINE_PRIOR = 2.0  # hardly shrunk, since the confounding may outweigh the effect
+_FLAT_PRIOR = 1e4  # for each control, which any shrinkage would leave confounding
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A sample with its latents and control variables."""
+
+    sample: Sample
+    z: Array
+    v: Array
+
+    def __len__(self) -> int:
+        return len(self.z)
+
+    def take(self, rows: Array | slice) -> "Rows":
+        return Rows(self.sample.take(rows), self.z[rows], self.v[rows])
+
+    def points(self, rows: Array | slice = slice(None)) -> Points:
+        return Points(self.sample.c[rows], self.sample.a[rows], self.z[rows], self.v[rows])
 
 
 @dataclass(frozen=True)
@@ -29,61 +62,89 @@ class Additive:
     outcome: OutcomeModel
 
 
+@dataclass(frozen=True)
+class Prior:
+    """`line` is the prior variance of f's line. `design_effect` rows count as one."""
+
+    link: Link
+    line: float
+    design_effect: float
+    rounds: int
+
+
+class _Group(NamedTuple):
+    """Columns that share a prior variance."""
+
+    width: int
+    profile: Profile
+    prior: float
+
+
 def fit_additive(
     effect: RandomFeatureBasis,
     control: RandomFeatureBasis,
-    both: Sample,
-    design_effect: float,
-    line_prior: float,
+    rows: Rows,
+    prior: Prior,
     previous: Additive | None,
-    rounds: int,
 ) -> Additive:
-    """`both.x` holds Z and V side by side. A binary outcome takes a Newton step from `previous`."""
-    (z, v), logistic = np.hsplit(both.x, 2), both.binary
-    target, weights = both.y, both.weights / both.weights.mean() / design_effect
-    if logistic:
-        target, weights = _newton_step(both, weights, previous)
+    """Least squares, or under a curved link one Newton step from `previous`."""
+    link, controls = prior.link, rows.sample.c.shape[1]
+    target, weights = _working_response(rows, link, previous)
+    weights = weights / prior.design_effect
     level = np.average(target, weights=weights)
-
-    counts = [*map(len, effect.groups), *map(len, control.groups), both.c.shape[1]]
-    products = np.zeros((sum(counts) + 2,) * 2)
-    for rows in chunks(len(z), 4 * len(products)):
-        block = design_matrix(effect, control, z[rows], v[rows], both.c[rows])
-        block = np.column_stack([block, target[rows] - level])
-        block *= np.sqrt(weights[rows, None])
-        products += block.T @ block
+    products = _products(outcome_terms(effect, control), rows, target - level, weights)
     total, means = products[-2, -2], products[-2, :-2] / products[-2, -2]
     xx = products[:-2, :-2] - total * np.outer(means, means)
-    noise = 1.0 if logistic else None
-    moments = Moments(xx, products[-1, :-2], products[-1, -1], len(z) / design_effect, noise)
+    count = len(rows) / prior.design_effect
+    moments = Moments(xx, products[-1, :-2], products[-1, -1], count, link.dispersion)
 
-    profiles = [*effect.profiles, *control.profiles, "line"]
-    shares = np.full(len(counts), _FIRST_PRIOR)
-    shares[[0, len(effect.groups), -1]] = line_prior, _CONTROL_LINE, _CONTROLS * max(counts[-1], 1)
-    energy = np.bincount(np.repeat(range(len(counts)), counts), np.diag(xx), len(counts)) / total
-    variance = _LOGISTIC_VARIANCE if logistic else moments.yy / total
-    start = shares * variance / np.maximum(energy, 1e-3)
-    fixed = np.array([profile == "line" for profile in profiles])
-    costs, least_shares = np.array([_ENTRY[profile] for profile in profiles]).T
-    posterior = weigh_groups(moments, counts, start, fixed, costs, least_shares, rounds)
+    groups = [*_groups(effect, prior.line), *_groups(control, _CONTROL_LINE_PRIOR)]
+    groups.append(_Group(controls, "line", _FLAT_PRIOR * max(controls, 1)))
+    widths = [group.width for group in groups]
+    owner = np.repeat(range(len(groups)), widths)
+    energy = np.bincount(owner, np.diag(xx), len(groups)) / total
+    variance = link.index_sd**2 if link.index_sd else moments.yy / total
+    start = np.array([group.prior for group in groups]) * variance / np.maximum(energy, 1e-3)
+    fixed = np.array([group.profile == "line" for group in groups])
+    costs, least_r_squared = np.array([_ENTRY[group.profile] for group in groups]).T
+    posterior = weigh_groups(moments, widths, start, fixed, costs, least_r_squared, prior.rounds)
 
     in_effect, in_control = np.split(posterior.variances[:-1] > 0, [len(effect.groups)])
     effect, control = effect.only(in_effect), control.only(in_control)
-    priors = np.repeat(posterior.variances, counts)
-    coef = np.append(posterior.coef[priors > 0], level - means @ posterior.coef)
-    penalty = np.append(posterior.noise * design_effect / priors[priors > 0], 0.0)
-    widths = [sum(map(len, basis.groups)) for basis in (effect, control)]
-    effect_coef, control_coef, _ = np.split(coef, np.cumsum(widths))
-    outcome = OutcomeModel(effect, control, coef, penalty, logistic)
-    return Additive(effect, control, effect_coef, control_coef, outcome)
+    variances = posterior.variances[owner]
+    coef = np.append(posterior.coef[variances > 0], level - means @ posterior.coef)
+    penalty = np.append(posterior.noise * prior.design_effect / variances[variances > 0], 0.0)
+    outcome = OutcomeModel(effect, control, coef, penalty, link=link)
+    of_effect, of_control, *_ = outcome.predictor(rows.z.shape[1], controls)
+    return Additive(effect, control, of_effect.coef, of_control.coef, outcome)
 
 
-def _newton_step(both: Sample, weights: Array, previous: Additive | None) -> tuple[Array, Array]:
-    """The working response and weights that turn a logistic fit into least squares."""
-    index = np.full(len(both), logit(np.clip(np.average(both.y, 0, weights), 1e-6, 1 - 1e-6)))
+def _groups(basis: RandomFeatureBasis, line_prior: float) -> list[_Group]:
+    return [
+        _Group(len(group), group.profile, line_prior if group.profile == "line" else _CURVE_PRIOR)
+        for group in basis.groups
+    ]
+
+
+def _products(terms: list[Term], rows: Rows, target: Array, weights: Array) -> Array:
+    """The weighted sums of products of the design, which ends in the intercept, and the target."""
+    width = design_of(terms, rows.points(slice(1))).shape[1] + 1
+    products = np.zeros((width, width))
+    for block in chunks(len(rows), 4 * width):
+        columns = np.column_stack([design_of(terms, rows.points(block)), target[block]])
+        columns *= np.sqrt(weights[block, None])
+        products += columns.T @ columns
+    return products
+
+
+def _working_response(rows: Rows, link: Link, previous: Additive | None) -> tuple[Array, Array]:
+    y, weights = rows.sample.y, rows.sample.weights / rows.sample.weights.mean()
+    if link.is_linear:
+        return y, weights
+    index = np.full(len(rows), link.index(np.average(y, 0, weights)))
     if previous is not None:
-        (z, v), outcome = np.hsplit(both.x, 2), previous.outcome
-        for rows in chunks(len(z), len(outcome.coef)):
-            index[rows] = outcome.design(z[rows], v[rows], both.c[rows]) @ outcome.coef
-    curvature = np.maximum(expit(index) * expit(-index), 1e-3)
-    return index + (both.y - expit(index)) / curvature, weights * curvature
+        predictor = previous.outcome.predictor(rows.z.shape[1], rows.sample.c.shape[1])
+        for block in chunks(len(rows), len(predictor.coef)):
+            index[block] = predictor(rows.points(block))
+    target, curvature = link.working_response(y, index)
+    return target, weights * curvature

@@ -6,8 +6,9 @@ import numpy as np
 
 from latentiv.core.sample import Array, Context, Sample, cluster_sums, some_rows
 from latentiv.linalg import gram, residualise, whiten, whitener
-from latentiv.stages.additive import Additive, fit_additive
+from latentiv.stages.additive import Additive, Prior, Rows, fit_additive
 from latentiv.stages.first_stage import FirstStage
+from latentiv.stages.links import link_for
 from latentiv.stages.outcome import OutcomeModel
 from latentiv.stages.random_features import Family, Frame, RandomFeatureBasis, draw_basis
 from latentiv.stages.sandwich import joint_covariance
@@ -28,15 +29,17 @@ _CONTROL = [
 # The prior variance of f's line, as a share of the outcome's. It is hardly shrunk, except beside
 # steps alone: those can rise as a line does, so it must earn the right to keep rising outside.
 _LINE_ALONE, _LINE_BESIDE_STEPS = 2.0, 0.006
-# A bend below this share of f's variance is what a good encoder's error would cause by itself.
-_LEAST_BEND = 0.002
-_WELL_MOVED = 0.1  # the share of variance that the instruments explain in their best direction
-_NEWTON_STEPS = 3
+# Curvature below this share of f's variance is what a good encoder's error would cause by itself.
+_LEAST_CURVATURE = 0.002
+_STRONG_R_SQUARED = 0.1  # of the first stage, in the direction that the instruments move most
+_NEWTON_STEPS = 3  # from a constant; each later fit takes one more
+_ROWS_PER_FEATURE = 15  # of a family, beyond the first few
+_GRADIENT_ROWS = 2_000  # enough to tell the directions in which a function curves
 
 
 @dataclass(frozen=True)
 class _Budget:
-    """One fit for each of `sizes`, the ridges in a family. Only the last uses all `rows`."""
+    """One fit for each of `sizes`, the features in a family. Only the last uses all `rows`."""
 
     sizes: tuple[int, ...]
     rounds: int
@@ -51,54 +54,49 @@ _BUDGETS = {
 
 
 class AutoStage:
-    """Y = f(Z) + h(V) + controls, each function a line plus the ridge families that earn a place.
+    """Y = f(Z) + h(V) + controls, each function a line plus the families that earn a place.
 
-    Each fit draws its ridges along the directions in which the one before it bent. A binary
-    outcome gets a logistic link.
+    Each fit draws its random features along the directions in which the one before it curved. A
+    binary outcome gets a logit link.
     """
 
     def fit(
         self, z: Array, v: Array, sample: Sample, first_stage: FirstStage, context: Context
     ) -> OutcomeModel:
         budget, rng, dim = _BUDGETS[context.effort], context.rng("second stage"), z.shape[1]
-        everything = replace(sample, x=np.hstack([z, v]))
-        both = everything.take(some_rows(len(sample), budget.rows, rng))
-        few = both.take(some_rows(len(both), budget.rows // 10, rng))
-        z, v = np.hsplit(few.x, 2)
+        everything = Rows(replace(sample, x=sample.x[:, :0]), z, v)
+        many = everything.take(some_rows(len(sample), budget.rows, rng))
+        few = many.take(some_rows(len(many), budget.rows // 10, rng))
+        of_z = _frame(few.z, few.sample.weights, 0.0)
         # A V of mere rounding error must not be blown up to unit variance.
-        frames = _frame(z, few.weights, 0.0), _frame(v, few.weights, 1e-5 * z.std(0))
-        design_effect = _design_effect(both)
+        of_v = _frame(few.v, few.sample.weights, 1e-5 * few.z.std(0))
+        prior = Prior(link_for(sample.y), _LINE_ALONE, _design_effect(many), budget.rounds)
 
-        families, bends = [_EFFECT, _CONTROL], [np.eye(dim)] * 2
-        line = _LINE_ALONE
+        effect_families, control_families = _EFFECT, _CONTROL
+        effect_law = control_law = np.eye(dim)
         fitted: Additive | None = None
         for number, size in enumerate(budget.sizes, 1):
-            rows = both if number == len(budget.sizes) else few
-            count = int(min(size * min(1.6, 0.25 + 0.25 * dim), 8 + len(rows) / 15))
-            effect, control = (
-                draw_basis(*parts, count, rng)
-                for parts in zip(families, frames, bends, strict=True)
-            )
-            for _ in range(_NEWTON_STEPS if sample.binary and fitted is None else 1):
-                fitted = fit_additive(
-                    effect, control, rows, design_effect, line, fitted, budget.rounds
-                )
+            rows = many if number == len(budget.sizes) else few
+            for_dimension = size * min(1.6, (1 + dim) / 4)  # more latents have more directions
+            count = int(min(for_dimension, 8 + len(rows) / _ROWS_PER_FEATURE))
+            effect = draw_basis(effect_families, of_z, effect_law, count, rng)
+            control = draw_basis(control_families, of_v, control_law, count, rng)
+            for _ in range(1 if fitted or prior.link.is_linear else _NEWTON_STEPS):
+                fitted = fit_additive(effect, control, rows, prior, fitted)
             assert fitted is not None
-            bends = [_bend(fitted.effect, z, fitted.effect_coef, frames[0])]
-            bends.append(_bend(fitted.control, v, fitted.control_coef, frames[1]))
+            effect_law = _gradient_covariance(fitted.effect, few.z, fitted.effect_coef, of_z)
+            control_law = _gradient_covariance(fitted.control, few.v, fitted.control_coef, of_v)
             if number == len(budget.sizes) - 1:
-                found = fitted.effect.profiles if _is_bent(fitted, z) else []
-                levelling = set(found) == {"line", "step"} and _well_moved(z, v, few)
-                line = _LINE_BESIDE_STEPS if levelling else _LINE_ALONE
-                families = [
-                    [family for family in _EFFECT if family.profile in found],
-                    [family for family in _CONTROL if family.profile in fitted.control.profiles],
-                ]
-                if not any(families):
-                    both = everything  # lines alone are cheap on any number of rows
+                found = fitted.effect.profiles if _is_curved(fitted, few.z) else []
+                if set(found) == {"line", "step"} and _is_strong(few):
+                    prior = replace(prior, line=_LINE_BESIDE_STEPS)
+                effect_families = [f for f in _EFFECT if f.profile in found]
+                control_families = [f for f in _CONTROL if f.profile in fitted.control.profiles]
+                if not effect_families and not control_families:
+                    many = everything  # lines alone are cheap on any number of rows
         assert fitted is not None
-        z, v = np.hsplit(both.x, 2)
-        return replace(fitted.outcome, covariance=joint_covariance(fitted.outcome, z, v, both))
+        covariance = joint_covariance(fitted.outcome, many.z, many.v, many.sample)
+        return replace(fitted.outcome, covariance=covariance)
 
 
 def _frame(points: Array, weights: Array, least_sd: Array | float) -> Frame:
@@ -108,37 +106,40 @@ def _frame(points: Array, weights: Array, least_sd: Array | float) -> Frame:
     return Frame(mean, whitener(covariance) / scale[:, None])
 
 
-def _design_effect(both: Sample) -> float:
+def _design_effect(rows: Rows) -> float:
     """How many rows are worth one independent row, given unequal weights and clusters."""
-    weights = both.weights / both.weights.mean()
-    if both.clusters is None:
+    sample = rows.sample
+    weights = sample.weights / sample.weights.mean()
+    if sample.clusters is None:
         return float(np.mean(weights**2))
-    lines = whiten(both.x, both.c, weights)
-    scores = np.tanh(lines) * residualise(both.y, np.hstack([lines, both.c]), weights)[:, None]
-    clustered = (cluster_sums(scores * weights[:, None], both.clusters) ** 2).sum()
+    lines = whiten(np.hstack([rows.z, rows.v]), sample.c, weights)
+    scores = np.tanh(lines) * residualise(sample.y, np.hstack([lines, sample.c]), weights)[:, None]
+    clustered = (cluster_sums(scores * weights[:, None], sample.clusters) ** 2).sum()
     return max(float(clustered / (weights @ scores**2 + 1e-300).sum()), 1.0)
 
 
-def _well_moved(z: Array, v: Array, sample: Sample) -> bool:
+def _is_strong(rows: Rows) -> bool:
     """Under weak instruments a tight prior, and not the data, would settle the effect's slope."""
-    free = residualise(z, sample.c, sample.weights)
-    white = whitener(gram(free, free, sample.weights))
-    unmoved = np.linalg.eigvalsh(white @ gram(v, v, sample.weights) @ white)[0]
-    return bool(1 - unmoved > _WELL_MOVED)
+    weights = rows.sample.weights
+    free = residualise(rows.z, rows.sample.c, weights)
+    white = whitener(gram(free, free, weights))
+    unexplained = np.linalg.eigvalsh(white @ gram(rows.v, rows.v, weights) @ white)[0]
+    return bool(1 - unexplained > _STRONG_R_SQUARED)
 
 
-def _is_bent(fitted: Additive, z: Array) -> bool:
+def _is_curved(fitted: Additive, z: Array) -> bool:
     effect = fitted.effect(z) @ fitted.effect_coef
-    return bool(
-        residualise(effect, z - z.mean(0), np.ones(len(z))).var() > _LEAST_BEND * effect.var()
-    )
+    curve = residualise(effect, z - z.mean(0), np.ones(len(z)))
+    return bool(curve.var() > _LEAST_CURVATURE * effect.var())
 
 
-def _bend(basis: RandomFeatureBasis, points: Array, coef: Array, frame: Frame) -> Array:
+def _gradient_covariance(
+    basis: RandomFeatureBasis, points: Array, coef: Array, frame: Frame
+) -> Array:
     """The covariance of a fitted function's gradient in the frame, with a mean variance of 1."""
     identity = np.eye(len(frame.mean))
     if basis.straight:
         return identity
-    slopes = basis.slope(points[:: len(points) // 2_000 + 1], coef)
-    bend = np.cov(np.linalg.solve(frame.axes, slopes.T)).reshape(identity.shape)
-    return bend * len(bend) / (np.trace(bend) + 1e-300)
+    gradients = basis.gradient(points[:: len(points) // _GRADIENT_ROWS + 1], coef)
+    covariance = np.cov(np.linalg.solve(frame.axes, gradients.T)).reshape(identity.shape)
+    return covariance * len(covariance) / (np.trace(covariance) + 1e-300)

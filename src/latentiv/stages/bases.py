@@ -7,6 +7,11 @@ from latentiv.core.sample import Array, chunks
 from latentiv.records import record
 
 
+def difference_step(sd: Array) -> Array:
+    """A step for finite differences: far above rounding, and far below any curvature."""
+    return 1e-4 * sd
+
+
 class Basis:
     """Maps points to (rows, functions). Subclasses are records that define `__call__`."""
 
@@ -18,7 +23,7 @@ class Basis:
     def __call__(self, points: Array) -> Array:
         raise NotImplementedError
 
-    def slope(self, points: Array, coef: Array, step: Array) -> Array:
+    def gradient(self, points: Array, coef: Array, step: Array) -> Array:
         """The gradient of the function with these coefficients, by differences of size `step`."""
         here = self(points) @ coef
         return np.column_stack([self(points + move) @ coef - here for move in np.diag(step)]) / step
@@ -39,6 +44,14 @@ class EmptyBasis(Basis):
 
     def __call__(self, points: Array) -> Array:
         return np.zeros((len(points), 0))
+
+
+@record("coordinates")
+class Coordinates(Basis):
+    """The points as they are."""
+
+    def __call__(self, points: Array) -> Array:
+        return points
 
 
 @record("linear_basis")

@@ -7,8 +7,11 @@ from scipy.linalg import block_diag, cho_factor, cho_solve, lapack
 
 from latentiv.core.sample import Array
 
-# A larger prior lets ridges cancel inside the data and explode outside it.
+# A larger prior lets features cancel inside the data and explode outside it.
 _MOST_GROWTH = 10.0
+_NEGLIGIBLE = 1e-7  # an eigenvalue or a noise variance, relative to the largest: single precision
+_OVERRELAXATION = 1.4  # MacKay's update creeps, so each step is taken to this power
+_LEAST_FREEDOM = 0.05  # a shrinking group with fewer effective parameters is gone
 
 
 @dataclass(frozen=True)
@@ -40,20 +43,20 @@ def weigh_groups(
     start: Array,
     fixed: Array,
     entry_costs: Array,
-    least_shares: Array,
+    least_r_squared: Array,
     rounds: int,
 ) -> Posterior:
     """Maximise the evidence over the variances that are not `fixed`, by MacKay's updates.
 
     A group stays only if it adds at least its entry cost to the log evidence, beyond what its
-    least share of the target's variance is worth, so that plain data get a plain model.
+    least R² is worth, so that plain data get a plain model.
     """
     ends = np.cumsum(counts)
-    # Smooth ridges are nearly collinear. Their leading directions lose nothing and solve faster.
+    # Smooth features are nearly collinear. Their leading directions lose nothing and solve faster.
     leading = []
     for count, end, keep_all in zip(counts, ends, fixed, strict=True):
         values, axes = np.linalg.eigh(moments.xx[end - count : end, end - count : end])
-        leading.append(axes if keep_all else axes[:, values >= 1e-7 * values[-1]])
+        leading.append(axes if keep_all else axes[:, values >= _NEGLIGIBLE * values[-1]])
     rotation = block_diag(*leading)
     group = np.repeat(np.arange(len(counts)), [axes.shape[1] for axes in leading])
     xx, xy = rotation.T @ moments.xx @ rotation, moments.xy @ rotation
@@ -73,19 +76,21 @@ def weigh_groups(
             gains = np.full(len(counts), np.inf)
             for index in np.flatnonzero(~fixed & (variances > 0)):
                 gains[index] = _gain(mean[member == index], inverse_root[:, member == index])
-            surplus = gains - entry_costs - least_shares * moments.yy / noise / 2
+            surplus = gains - entry_costs - least_r_squared * moments.yy / noise / 2
             if surplus.min() >= 0 or step >= 10 * rounds - 1:
                 break
             variances[surplus.argmin()], last_change = 0.0, step
             continue
         size, freedom = (np.bincount(member, v, len(counts)) for v in (mean**2, resolved))
-        update = np.where(fixed, 1.0, np.clip(size / np.maximum(freedom, 1e-12), 1e-2, 1e2) ** 1.4)
+        ratio = np.clip(size / np.maximum(freedom, 1e-12), 1e-2, 1e2)
+        update = np.where(fixed, 1.0, ratio**_OVERRELAXATION)
         variances = np.minimum(variances * update, _MOST_GROWTH * start)
-        variances[~fixed & (freedom < 0.05) & (update < 1)] = 0.0
+        variances[~fixed & (freedom < _LEAST_FREEDOM) & (update < 1)] = 0.0
         if moments.noise is None:
             error = moments.yy - explained - noise * mean @ mean
             noise = max(
-                error / max(moments.rows - resolved.sum(), 1), 1e-7 * moments.yy / moments.rows
+                error / max(moments.rows - resolved.sum(), 1),
+                _NEGLIGIBLE * moments.yy / moments.rows,
             )
 
     return Posterior(rotation[:, used] @ (sd * mean), variances, noise)

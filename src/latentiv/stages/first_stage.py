@@ -1,10 +1,13 @@
 """The linear first stage: Z = M A + B C + constant + V."""
 
+from functools import cached_property
+
 import numpy as np
 
 from latentiv.core.sample import Array, Sample
 from latentiv.linalg import regress
 from latentiv.records import record
+from latentiv.stages.terms import CONTROLS, INSTRUMENTS, INTERCEPT, LinearPredictor, Points
 
 
 @record("first_stage")
@@ -28,4 +31,13 @@ class FirstStage:
 
     def mean(self, a: Array, c: Array) -> Array:
         """E[Z | A=a, C=c]."""
-        return np.column_stack([a, c]) @ self.coef[:-1] + self.coef[-1]
+        return self._predictor(Points(c, a))
+
+    def design(self, a: Array, c: Array) -> Array:
+        return self._predictor.design(Points(c, a))
+
+    @cached_property
+    def _predictor(self) -> LinearPredictor:
+        controls = len(self.coef) - self.instruments - 1
+        example = Points(np.zeros((1, controls)), np.zeros((1, self.instruments)))
+        return LinearPredictor([INSTRUMENTS, CONTROLS, INTERCEPT], self.coef, example)

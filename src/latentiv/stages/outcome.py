@@ -1,5 +1,6 @@
 """The additive outcome model that every second stage returns: f(z) + h(v) + controls."""
 
+from dataclasses import InitVar
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -8,39 +9,72 @@ from latentiv.core.sample import Array, Context, Sample
 from latentiv.records import record
 from latentiv.stages.bases import Basis
 from latentiv.stages.first_stage import FirstStage
+from latentiv.stages.links import IDENTITY, LOGIT, Link
+from latentiv.stages.terms import (
+    CONTROLS,
+    INTERCEPT,
+    Factor,
+    LinearPredictor,
+    Points,
+    Term,
+    design_of,
+)
+
+_WEAK_RIDGE = 1e-2  # enough to invert a network's collinear last layer, and a fraction of one row
+
+
+def outcome_terms(effect_basis: Basis, control_basis: Basis) -> list[Term]:
+    effect = Term("effect", (Factor("z", effect_basis),))
+    return [effect, Term("control function", (Factor("v", control_basis),)), CONTROLS, INTERCEPT]
 
 
 def design_matrix(effect_basis: Basis, control_basis: Basis, z: Array, v: Array, c: Array) -> Array:
     """The columns that an outcome model's coefficients multiply."""
-    return np.column_stack([effect_basis(z), control_basis(v), c, np.ones(len(z))])
+    return design_of(outcome_terms(effect_basis, control_basis), Points(c, z=z, v=v))
 
 
 @record("outcome_model")
 class OutcomeModel:
-    """E[Y | z, v, c] is `design(z, v, c) @ coef`, or its logistic function.
+    """E[Y | z, v, c] is the link's mean of the terms' columns times `coef`.
 
-    `coef` runs over the effect basis, the control basis, the controls and a constant. `penalty`
-    is the prior precision of each coefficient over the noise precision, with weights that average
-    one; None stands for a weak ridge. `plug_in` marks a stage that regressed Y on the bases at
-    the first stage's fitted values. `covariance` covers `coef` followed by the first stage's
-    coefficients; left at None, `steps.fit_second_stage` computes it from all rows.
+    `penalty` is the prior precision of each coefficient over the noise precision, with weights
+    that average one; None stands for a weak ridge. `plug_in` marks a stage that regressed Y on the
+    bases at the first stage's fitted values. `covariance` covers `coef` followed by the first
+    stage's coefficients; left at None, `steps.fit_second_stage` computes it from all rows.
+    `logistic=True` is short for the logit link.
     """
 
     effect_basis: Basis
     control_basis: Basis
     coef: Array
     penalty: Array | None = None
-    logistic: bool = False
+    logistic: InitVar[bool] = False
     plug_in: bool = False
     losses: list[float] | None = None
     covariance: Array | None = None
+    link: Link = IDENTITY
 
-    def design(self, z: Array, v: Array, c: Array) -> Array:
-        return design_matrix(self.effect_basis, self.control_basis, z, v, c)
+    def __post_init__(self, logistic: bool) -> None:
+        if logistic:
+            object.__setattr__(self, "link", LOGIT)
 
-    def effect_width(self, latent_dim: int) -> int:
-        """How many of the coefficients belong to f."""
-        return self.effect_basis(np.zeros((1, latent_dim))).shape[1]
+    @property
+    def terms(self) -> list[Term]:
+        return outcome_terms(self.effect_basis, self.control_basis)
+
+    @property
+    def ridge(self) -> Array:
+        """`penalty`, or else the weak ridge, which leaves the intercept free."""
+        weak = np.append(np.full(len(self.coef) - 1, _WEAK_RIDGE), 0.0)
+        return weak if self.penalty is None else self.penalty
+
+    def predictor(self, latent_dim: int, controls: int) -> LinearPredictor:
+        origin = np.zeros((1, latent_dim))
+        example = Points(np.zeros((1, controls)), z=origin, v=origin)
+        return LinearPredictor(self.terms, self.coef, example)
+
+    def mean(self, z: Array, v: Array, c: Array) -> Array:
+        return self.link.mean(design_of(self.terms, Points(c, z=z, v=v)) @ self.coef)
 
 
 @runtime_checkable

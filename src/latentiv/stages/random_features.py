@@ -1,4 +1,4 @@
-"""Ridge functions s(w . z + b), in families that extrapolate differently."""
+"""Random features s(w . z + b), in families that extrapolate differently."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,10 +11,10 @@ from latentiv.stages.bases import Basis
 
 Profile = Literal["line", "square", "step", "wave"]
 
-_BINS = 32
+_BINS = 32  # of a histogram of the shifts, narrow enough for the sharpest features
 # In standard deviations of a step's own projection: where steps lie, and where they level off.
 _STEP_SPREAD, _STEP_REACH = 0.5, 4.0
-_QUADRATIC_AXES = 10
+_QUADRATIC_AXES = 10  # squares grow in number with the square of this
 
 
 @record("random_features")
@@ -81,7 +81,7 @@ class RandomFeatures:
 
 @record("random_feature_basis")
 class RandomFeatureBasis(Basis):
-    """Groups of ridges of `points - mean`. The first group is the lines."""
+    """Groups of features of `points - mean`. The first group is the lines."""
 
     mean: Array
     groups: list[RandomFeatures]
@@ -98,7 +98,7 @@ class RandomFeatureBasis(Basis):
         centred = points - self.mean
         return np.hstack([group.values(centred @ group.directions) for group in self.groups])
 
-    def slope(self, points: Array, coef: Array, step: Array | None = None) -> Array:
+    def gradient(self, points: Array, coef: Array, step: Array | None = None) -> Array:
         centred, total = points - self.mean, np.zeros(points.shape)
         own = np.split(coef, np.cumsum([len(group) for group in self.groups]))
         for group, part in zip(self.groups, own, strict=False):
@@ -115,15 +115,15 @@ class RandomFeatureBasis(Basis):
 
 @dataclass(frozen=True)
 class Family:
-    """Random ridges of one profile.
+    """Random features of one profile.
 
-    A higher `sharpness` bends faster, `share` sets their number, and `isotropy` is how much of
-    their directions' law ignores where the function was seen to bend.
+    A higher `sharpness` turns faster, `relative_size` sets their number, and `isotropy` is how
+    much of their directions' law ignores where the function was seen to curve.
     """
 
     profile: Profile
     sharpness: float = 1.0
-    share: float = 1.0
+    relative_size: float = 1.0
     isotropy: float = 0.3
 
 
@@ -136,20 +136,26 @@ class Frame:
 
 
 def draw_basis(
-    families: list[Family], frame: Frame, bend: Array, size: int, rng: np.random.Generator
+    families: list[Family],
+    frame: Frame,
+    gradient_covariance: Array,
+    size: int,
+    rng: np.random.Generator,
 ) -> RandomFeatureBasis:
-    """Lines along the frame's axes, then the families, whose directions follow `bend`.
+    """Lines along the frame's axes, then the families.
 
-    `bend` is a covariance in the frame, with eigenvalues that average one.
+    Their directions follow `gradient_covariance`, which is in the frame, with
+    eigenvalues that average one.
     """
     dim, unused = len(frame.mean), np.zeros(0)
     groups = [RandomFeatures("line", frame.axes, unused, unused)]
     for family in families:
-        values, axes = np.linalg.eigh(bend + family.isotropy * (np.eye(dim) - bend))
+        law = (1 - family.isotropy) * gradient_covariance + family.isotropy * np.eye(dim)
+        values, axes = np.linalg.eigh(law)
         if family.profile == "square":
             raw = _quadratic_directions(dim)
         else:
-            count = max(int(size * family.share), 4)
+            count = max(int(size * family.relative_size), 4)
             raw = family.sharpness * rng.normal(size=(dim, count)) / np.sqrt(dim)
         directions = axes * np.sqrt(values) @ raw
         sd = np.linalg.norm(directions, axis=0)
@@ -165,7 +171,7 @@ def draw_basis(
 
 
 def _quadratic_directions(dim: int) -> Array:
-    """Unit vectors whose squares span the quadratics in the last, most bent, coordinates."""
+    """Unit vectors whose squares span the quadratics in the last, most curved, coordinates."""
     axes = np.eye(dim)[:, -_QUADRATIC_AXES:]
     first, second = np.triu_indices(axes.shape[1], 1)
     diagonals = [axes[:, first] + sign * axes[:, second] for sign in (1, -1)]

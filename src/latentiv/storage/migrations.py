@@ -3,11 +3,15 @@
 Each format has one function, which takes a record's name and fields to those of the next format.
 The fields' own records are already today's. Constants that a format left in the code are written
 out here, so that a stored model keeps its answers when the code's constants change.
+
+The names of catalog entries, nodes and parameters are stored too, in `lineage.json`. None has
+changed, and `tests/storage` continues a run from a stored catalog to keep it so.
 """
 
 from collections.abc import Callable
 from typing import Any
 
+from latentiv.stages.links import IDENTITY, LOGIT
 from latentiv.storage.registry import make_record
 
 FORMAT_VERSION = 2
@@ -36,6 +40,8 @@ _CONSTANTS_OF_1: dict[str, Fields] = {
 def _from_1(name: str, fields: Fields) -> tuple[str, Fields]:
     renamed = _FIELDS_OF_1.get(name, {})
     fields = {renamed.get(field, field): value for field, value in fields.items()}
+    if name == "outcome_model":
+        fields["link"] = LOGIT if fields.pop("logistic") else IDENTITY
     return _NAMES_OF_1.get(name, name), fields | _CONSTANTS_OF_1.get(name, {})
 
 
