@@ -49,7 +49,8 @@ def section(study: Study, folder: Path) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", default=list(declared_studies()))
+    papers = [name for name in declared_studies() if name.startswith(("infoiv", "rep4ex"))]
+    parser.add_argument("studies", nargs="*", default=papers)
     parser.add_argument("--repetitions", type=int, default=5)
     parser.add_argument("--workers", type=int)
     parser.add_argument("--redo", nargs="+", default=[], metavar="METHOD")

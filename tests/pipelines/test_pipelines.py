@@ -161,3 +161,13 @@ def test_every_entry_but_the_page_has_a_preview(whole):
     assert json.loads(previews["sample"])["x"].startswith("(400, 10)")
     assert previews["effects"]["columns"][:3] == ["of", "term", "estimate"]
     assert previews["evaluation_figures"].startswith("iVBOR")  # a PNG in base64
+
+
+@pytest.mark.parametrize("preset", ["one_sided_offer", "curved_controls"])
+def test_a_world_with_controls_is_fitted_and_scored_at_them(tmp_path, simulated, preset):
+    run = simulated("__default__", tmp_path, simulation={"preset": preset}, model={"latent_dim": 1})
+    model, tried = run.load("model"), run.load("truth").tried
+    assert run.load("sample").c.shape == (400, 3)
+    expected = model.predict_do(tried.a, controls=tried.c)
+    np.testing.assert_allclose(run.load("predictions")["model"].tried, expected)
+    assert {"tried_error", "contrast_error"} <= run.load("metrics")["naive"].keys()

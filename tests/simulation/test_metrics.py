@@ -28,5 +28,7 @@ def test_a_model_that_is_off_by_a_constant_scores_its_square():
     scores, variance = score(predict_test_rows(model, truth), truth), truth.test.effect.var()
     assert scores.pop("latent_r2") == pytest.approx(1)
     assert scores.pop("do_error") == pytest.approx(4 / variance)
+    assert scores.pop("tried_error") == pytest.approx(4 / variance)
+    assert scores.pop("contrast_error") == pytest.approx(0)
     assert len(scores) == 2 + len(design.shifts)
     assert list(scores.values()) == pytest.approx([1 / variance] * len(scores))

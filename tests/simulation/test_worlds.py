@@ -31,6 +31,20 @@ def test_a_seed_fixes_the_rows_and_a_world_seed_fixes_the_world_alone():
     assert not np.allclose(first.x, second.x)
 
 
+@pytest.mark.parametrize(
+    ("preset", "sums"),
+    [
+        ("infoiv", [-1.54585245, 0.62416859, 1.29296226]),
+        ("rep4ex", [-7.50161674, 25.25910034, 8.66332727]),
+        ("arms", [5.45662222, -2.02038149, -2.33913668]),
+        ("nuisance", [0.57423361, -7.75258843, -1.88759802]),
+    ],
+)
+def test_a_seed_gives_the_rows_that_the_published_figures_were_measured_on(preset, sums):
+    observed, truth = simulate(Design(preset=preset, rows=20, test_rows=10), 1)
+    assert [observed.x.sum(), observed.y.sum(), truth.test.y.sum()] == pytest.approx(sums)
+
+
 @pytest.mark.parametrize("preset", ["rep4ex", "skewed", "growing"])
 def test_the_do_mean_is_the_mean_outcome_of_rows_given_that_action(preset):
     world = World(Design(preset=preset))
@@ -87,6 +101,10 @@ def test_a_sprites_centre_and_area_give_back_its_latents():
         ({"row": 5}, "Extra inputs"),
         ({"features": 3}, "cannot hold 6 latents"),
         ({"preset": "sprites", "latents": 2}, "Sprites have 3 latents"),
+        ({"preset": "observed", "features": 2}, "one feature per input"),
+        ({"modifier": "smooth", "controls": 1}, "needs controls=2"),
+        ({"treatment": "one_sided"}, "needs an offer"),
+        ({"direct_instruments": 9}, "at most instruments=8"),
     ],
 )
 def test_an_impossible_design_is_refused(settings, message):

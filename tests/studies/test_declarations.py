@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from linearmodels import IV2SLS
 from scipy import stats
 
 from latentiv import InputError, LatentIV
@@ -94,6 +95,16 @@ def test_a_cell_gives_the_librarys_numbers(declare, tmp_path):
     model.fit(observed.x, observed.y, instruments=observed.a)
     expected = score(predict_test_rows(model, truth), truth)
     assert result_of(cell, tmp_path)["metrics"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_ordinary_studys_baseline_is_2sls_with_the_controls(tmp_path):
+    cell = next(c for c in load_study("ordinary").cells() if c.panel == "One-sided take-up")
+    observed, truth = simulate(cell.simulation, cell.seed)
+    exogenous = np.column_stack([observed.c, np.ones(len(observed.y))])
+    slope = IV2SLS(observed.y, exogenous, observed.x, observed.a).fit().params.iloc[-1]
+    true = stats.linregress(truth.test.z[:, 0], truth.test.effect).slope
+    found = result_of(cell, tmp_path)["metrics"]["contrast_error"]
+    assert found == pytest.approx((slope / true - 1) ** 2, rel=1e-3)
 
 
 def test_an_oracle_sees_the_true_latents_and_the_baseline_the_instruments(declare, tmp_path):

@@ -12,7 +12,7 @@ from latentiv.project.parameters import Simulation
 
 def simulate(simulation: Simulation) -> tuple[Sample, Schema, dict[str, Any], worlds.Truth]:
     observed, truth = worlds.simulate(simulation, simulation.seed)
-    prepared = prepare(observed.x, observed.y, observed.a)
+    prepared = prepare(observed.x, observed.y, observed.a, observed.c)
     source = {"simulated world": simulation.preset, "simulation": simulation.model_dump_json()}
     return prepared.sample, prepared.schema, source, truth
 

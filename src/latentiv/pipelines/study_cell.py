@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from kedro.pipeline import Node, Pipeline
 
 from latentiv.core.sample import Sample
@@ -31,7 +32,7 @@ def simulate_cell(simulation: Simulation, method: Method) -> tuple[Sample, Schem
             for rows in (truth.test, *truth.shifted)
         )
         truth = replace(truth, test=test, shifted=tuple(shifted))
-    prepared = prepare(x[method.features], observed.y, observed.a)
+    prepared = prepare(x[method.features], observed.y, observed.a, observed.c)
     return prepared.sample, prepared.schema, truth
 
 
@@ -48,10 +49,11 @@ def learn_cell_latents(
 
 
 def score_cell_latents(
-    encoder: Encoder, losses: dict[str, list[float]], truth: Truth
+    encoder: Encoder, losses: dict[str, list[float]], schema: Schema, truth: Truth
 ) -> dict[str, Any]:
-    no_controls = truth.test.a[:, :0]
-    return measure_latents(encoder.encode(truth.test.x, no_controls), truth, losses)
+    x, c = truth.test.x, truth.test.c
+    controls = np.empty((len(x), 0)) if c is None else schema.read(controls=c).arrays["controls"]
+    return measure_latents(encoder.encode(x, controls), truth, losses)
 
 
 def fit_cell_second_stage(
@@ -85,7 +87,7 @@ def create_latents_pipeline() -> Pipeline:
             ),
             Node(
                 score_cell_latents,
-                ["encoder", "encoder_losses", "truth"],
+                ["encoder", "encoder_losses", "schema", "truth"],
                 "latent_measures",
                 name="score_cell_latents",
             ),

@@ -55,7 +55,7 @@ def _against(panel: Axes, true: np.ndarray, estimates: dict[str, np.ndarray], wh
 
 
 def _interventions(panel: Axes, curve: pd.DataFrame, truth: Truth) -> None:
-    together = bool((truth.sweep.a == truth.sweep.a[:, :1]).all())  # otherwise a trial's arms
+    together = not np.isin(truth.sweep.a, (0, 1)).all()  # otherwise a trial's arms
     x = truth.sweep.a[:, 0] if together else np.arange(len(curve))
     if together and len(inside := x[curve["distance"].to_numpy() == 0]):
         panel.axvspan(inside.min(), inside.max(), color=SHADE, label="training range")

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from latentiv.errors import nearest
 
 Shape = Literal["linear", "tanh", "steep_tanh", "abs", "growing", "oscillating", "wave"]
-Mixing = Literal["monotone", "linear", "orthogonal", "leaky", "smooth", "sprites"]
+Mixing = Literal["identity", "monotone", "linear", "orthogonal", "leaky", "smooth", "sprites"]
 
 SPRITE_LATENTS = 3  # column, row and radius
 
@@ -34,6 +34,19 @@ _BOUNDED: dict[str, Any] = {
     "confounder": "trend",
     "outcome_noise": 0.5,
 }
+_OBSERVED: dict[str, Any] = {
+    "rows": 5_000,
+    "latents": 1,
+    "instruments": 2,
+    "features": 1,
+    "mixing": "identity",
+    "effect": "linear",
+    "confounder": "trend",
+    "outcome_noise": 1.0,
+    "controls": 3,
+}
+_OFFER = _OBSERVED | {"instruments": 1, "instrument_law": "arms", "strength": 2, "confounding": 2}
+_HIDDEN = _BOUNDED | {"rows": 5_000, "mixing": "smooth", "features": 20, "feature_noise": 0.05}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "infoiv": {},
@@ -61,11 +74,24 @@ PRESETS: dict[str, dict[str, Any]] = {
     "sprites": _SMALL
     | {"mixing": "sprites", "rows": 5_000, "test_rows": 1_000}
     | {"shifts": (0.5, 1.0), "unseen_actions": (1.0, 2.0)},
+    "observed": _OBSERVED,
+    "offer": _OFFER | {"treatment": "binary"},
+    "one_sided_offer": _OFFER | {"treatment": "one_sided"},
+    "censored": _OBSERVED | {"treatment": "censored"},
+    "heteroskedastic": _OBSERVED | {"heteroskedasticity": 0.8, "confounder": "growing"},
+    "curved_controls": _OBSERVED | {"control_shape": "curved", "control_strength": 1.0},
+    "group_modifier": _OBSERVED | {"modifier": "group"},
+    "smooth_modifier": _OBSERVED | {"modifier": "smooth"},
+    "saturating": _HIDDEN | {"response": "saturating", "effect": "growing"},
+    "interacting": _HIDDEN | {"response": "interacting", "effect": "growing"},
+    "direct_arms": _HIDDEN
+    | {"instruments": 7, "instrument_law": "arms", "loadings": "uniform"}
+    | {"effect": "linear", "direct_instruments": 2},
 }
 
 
 class Design(BaseModel):
-    """Worlds of the form Z = M A + V, X = g(Z), Y = f(Z) + h(V) + noise.
+    """Worlds of the form Z = M A + V, X = g(Z), Y = f(Z) + h(V) + noise, and beyond: see `World`.
 
     `preset` names the values to start from, and any other field overrides one of them:
     `Design(preset="rep4ex", latents=4, instruments=4)`. The defaults are InfoIV's appendix B.1.
@@ -85,6 +111,15 @@ class Design(BaseModel):
     loadings: Literal["orthogonal", "uniform"] = "orthogonal"
     strength: float = Field(1.0, ge=0, description="Multiplies M; Rep4Ex's alpha")
     hidden_law: Literal["normal", "correlated", "skewed"] = Field("normal", description="Of V")
+    response: Literal["linear", "saturating", "interacting"] = Field("linear", description="To A")
+    heteroskedasticity: float = Field(0.0, ge=0, description="A moves V's log sd by up to this")
+    treatment: Literal["continuous", "censored", "binary", "one_sided"] = "continuous"
+
+    controls: int = Field(0, ge=0, description="Columns of C: a group of 0 or 1, then uniform ones")
+    control_shape: Literal["linear", "curved"] = "linear"
+    control_strength: float = Field(0.5, ge=0, description="The sd of what C adds to A, Z and Y")
+    modifier: Literal["none", "group", "smooth"] = "none"
+    direct_instruments: int = Field(0, ge=0, description="How many also act directly on Y")
 
     mixing: Mixing = "orthogonal"
     nuisances: int = Field(0, ge=0, description="Inputs of g that are unrelated to A and Y")
@@ -119,8 +154,14 @@ class Design(BaseModel):
         if self.mixing == "sprites":
             if (self.latents, self.nuisances) != (SPRITE_LATENTS, 0):
                 raise ValueError(f"Sprites have {SPRITE_LATENTS} latents and no nuisances.")
-        elif self.mixing == "monotone" and self.features != sources:
-            raise ValueError(f"A monotone mixing has one feature per input: features={sources}.")
+        elif self.mixing in ("identity", "monotone") and self.features != sources:
+            raise ValueError(f"This mixing has one feature per input: features={sources}.")
         elif self.features < self.latents:
             raise ValueError(f"{self.features} features cannot hold {self.latents} latents.")
+        if self.controls < (needed := {"none": 0, "group": 1, "smooth": 2}[self.modifier]):
+            raise ValueError(f"A {self.modifier} modifier needs controls={needed} or more.")
+        if self.treatment == "one_sided" and self.instrument_law != "arms":
+            raise ValueError("One-sided take-up needs an offer: instrument_law=arms.")
+        if self.direct_instruments > self.instruments:
+            raise ValueError(f"direct_instruments is at most instruments={self.instruments}.")
         return self

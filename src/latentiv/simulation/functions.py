@@ -1,4 +1,4 @@
-"""Random mixings g and outcome functions f and h."""
+"""The random functions of a world's equations."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.random import Generator
 
-from latentiv.simulation.design import Mixing, Shape
+from latentiv.simulation.design import Design, Mixing, Shape
 
 Function = Callable[[np.ndarray], np.ndarray]
 SPRITE_PIXELS = 32
@@ -24,6 +24,8 @@ def draw_mixing(rng: Generator, kind: Mixing, spread: np.ndarray, features: int)
     """A map from sources, whose standard deviations are `spread`, to the features."""
     sources = len(spread)
     match kind:
+        case "identity":
+            return lambda z: z
         case "monotone":
             return lambda z: z + 0.5 * spread * np.tanh(2 * z / spread)
         case "linear":
@@ -65,6 +67,60 @@ def draw_shape(rng: Generator, shape: Shape, latents: int) -> Function:
         case "tanh" | "abs":  # InfoIV B.1 and B.3
             network = _network(rng, [latents, 16, 1], np.tanh if shape == "tanh" else np.abs)
     return lambda z: network(z)[:, 0]
+
+
+def draw_response(rng: Generator, design: Design) -> Function:
+    """r(A): the doses that the actions deliver, one for each instrument."""
+    count, scale = design.instruments, design.instrument_scale
+    match design.response:
+        case "linear":
+            return lambda a: a
+        case "saturating":
+            steepness, midpoint = rng.uniform(2, 5, count), rng.uniform(-0.6, 0, count)
+            return lambda a: scale * np.arctan(steepness * (a / scale - midpoint))
+        case "interacting":
+            weights = 1.5 * orthonormal(rng, count, count) / scale
+            return lambda a: a + (a * np.roll(a, 1, axis=1)) @ weights
+
+
+def draw_control_effects(rng: Generator, design: Design, c: np.ndarray) -> list[Function]:
+    """k_A, k_Z and k_Y, each centred and scaled over the controls `c`.
+
+    They weigh the same terms alike, so that a term which an estimator omits confounds it.
+    """
+    frequency, phase = rng.uniform([1.2, 0], [2.2, 2 * np.pi], (design.controls, 2)).T
+    centre = c.mean(0)
+
+    def terms(c: np.ndarray) -> np.ndarray:
+        if design.control_shape == "linear":
+            return c
+        products = (c - centre) * np.roll(c - centre, 1, axis=1)
+        return np.hstack([c, 2 * np.cos(frequency * c + phase), products])
+
+    mean = terms(c).mean(0)
+    common = rng.choice([-1, 1], (len(mean), 1))
+
+    def draw(outputs: int) -> Function:
+        weights = common + 0.5 * rng.normal(size=(len(mean), outputs))
+        if design.controls:
+            weights *= design.control_strength / (terms(c) @ weights).std(0)
+        return lambda c: (terms(c) - mean) @ weights
+
+    return [draw(outputs) for outputs in (design.instruments, design.latents, 1)]
+
+
+def draw_modifier(rng: Generator, design: Design, c: np.ndarray) -> Function:
+    """m(C), with mean 1 over the controls `c`. It varies enough to change the effect's sign."""
+    size = rng.choice([-1, 1]) * rng.uniform(1.3, 2)
+    steepness, midpoint = rng.uniform(0.8, 1.6), rng.uniform(-0.6, 0.6)
+    shapes: dict[str, Function] = {
+        "none": lambda c: np.zeros(len(c)),
+        "group": lambda c: 2 * c[:, 0],
+        "smooth": lambda c: np.tanh(steepness * (c[:, 1] - midpoint)),
+    }
+    shape = shapes[design.modifier]
+    mean = shape(c).mean()
+    return lambda c: 1 + size * (shape(c) - mean)
 
 
 def draw_discs(standard: np.ndarray) -> np.ndarray:

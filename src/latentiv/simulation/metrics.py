@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,11 +12,12 @@ from latentiv.simulation.truth import Truth
 
 
 class Predictor(Protocol):
-    """The calls of a fitted `LatentIV` that are scored."""
+    """The calls of a fitted `LatentIV` that are scored. Only worlds with controls need `effect`."""
 
-    def transform(self, x: np.ndarray, /) -> Any: ...
-    def predict(self, x: np.ndarray, /) -> Any: ...
-    def predict_do(self, a: np.ndarray, /) -> Any: ...
+    def transform(self, x: np.ndarray, /, *, controls: Any = None) -> Any: ...
+    def predict(self, x: np.ndarray, /, *, controls: Any = None) -> Any: ...
+    def predict_do(self, a: np.ndarray, /, *, controls: Any = None) -> Any: ...
+    def effect(self, x0: np.ndarray, x1: np.ndarray, /, *, controls: Any = None) -> Any: ...
 
 
 @record("test_predictions")
@@ -27,16 +29,25 @@ class Predictions:
     shifted: tuple[np.ndarray, ...]
     unseen: np.ndarray
     sweep: np.ndarray
+    tried: np.ndarray | None = None
+    contrast: np.ndarray | None = None  # from each test row's treatment to that of the row before
 
 
 def predict_test_rows(model: Predictor, truth: Truth) -> Predictions:
     """Ask `model` about the fresh rows and actions; it is shown none of the answers."""
+
+    def ask(question: Callable[..., Any], *rows: np.ndarray, c: np.ndarray | None) -> np.ndarray:
+        return np.asarray(question(*rows) if c is None else question(*rows, controls=c))
+
+    x, c, tried = truth.test.x, truth.test.c, truth.tried
     return Predictions(
-        z=np.asarray(model.transform(truth.test.x)),
-        effect=np.asarray(model.predict(truth.test.x)),
-        shifted=tuple(np.asarray(model.predict(rows.x)) for rows in truth.shifted),
+        z=ask(model.transform, x, c=c),
+        effect=ask(model.predict, x, c=c),
+        shifted=tuple(ask(model.predict, rows.x, c=rows.c) for rows in truth.shifted),
         unseen=np.asarray(model.predict_do(truth.unseen.a)),
         sweep=np.asarray(model.predict_do(truth.sweep.a)),
+        tried=None if tried is None else ask(model.predict_do, tried.a, c=tried.c),
+        contrast=None if c is None else ask(model.effect, x, np.roll(x, 1, axis=0), c=c),
     )
 
 
@@ -45,6 +56,8 @@ def score(predictions: Predictions, truth: Truth) -> dict[str, float]:
 
     `effect_error` is on fresh rows, `shifted_error_<s>` with the instruments' mean moved by s,
     `shifted_error` their average, and `do_error` at actions outside the training range.
+    `tried_error` is at the actions and controls of training rows. `contrast_error` is for changes
+    of treatment at given controls, as a share of the true changes' mean square.
     """
 
     def error(estimate: np.ndarray, target: np.ndarray) -> float:
@@ -61,9 +74,19 @@ def score(predictions: Predictions, truth: Truth) -> dict[str, float]:
         "effect_error": error(predictions.effect, truth.test.effect),
         "do_error": error(predictions.unseen, truth.unseen.mean),
     }
+    change = _changes(truth.test.effect) * truth.test.modifier
+    # Without controls, `effect` is the difference of two answers of `predict`.
+    found = _changes(predictions.effect) if predictions.contrast is None else predictions.contrast
+    scores["contrast_error"] = mean_squared_error(found, change) / float(np.mean(change**2))
+    if truth.tried is not None and predictions.tried is not None:
+        scores["tried_error"] = error(predictions.tried, truth.tried.mean)
     if by_shift:
         scores["shifted_error"] = float(np.mean(list(by_shift.values())))
     return scores | by_shift
+
+
+def _changes(values: np.ndarray) -> np.ndarray:
+    return np.roll(values, 1, axis=0) - values
 
 
 def mean_squared_error(estimate: np.ndarray, target: np.ndarray) -> float:

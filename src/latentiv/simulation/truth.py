@@ -14,19 +14,21 @@ _SWEEP_ACTIONS = 41
 
 @record("observed")
 class Observed:
-    """The training rows: features, outcome and instruments."""
+    """The training rows: features, outcome, instruments, and controls if there are any."""
 
     x: np.ndarray
     y: np.ndarray
     a: np.ndarray
+    c: np.ndarray | None = None
 
 
 @record("interventions")
 class Interventions:
-    """Actions, and the true E[Y | do(A=a)] of each."""
+    """Actions, and the true E[Y | do(A=a)] of each: at the controls `c`, or averaged."""
 
     a: np.ndarray
     mean: np.ndarray
+    c: np.ndarray | None = None
 
 
 @record("truth")
@@ -39,16 +41,15 @@ class Truth:
     shifted: tuple[Rows, ...]  # fresh rows for each shift of the instruments' mean
     unseen: Interventions  # outside the training range
     sweep: Interventions  # every instrument moved together, through the training range and past it
+    tried: Interventions | None = None  # the actions and controls of some of the training rows
 
 
 def simulate(design: Design, seed: int = 0) -> tuple[Observed, Truth]:
     """Draw a world and its rows. `World(design, seed)` is that world."""
     world = World(design, seed)
     for_training, rng = np.random.default_rng([seed, 1]).spawn(2)
-    train = world.sample(for_training, world.draw_actions(for_training, design.rows))
-
-    def fresh_rows(shift: float) -> Rows:
-        return world.sample(rng, world.draw_actions(rng, design.test_rows) + shift)
+    train = world.observe(for_training, design.rows)
+    tried_a, tried_c = train.a[:_DO_ACTIONS], None if train.c is None else train.c[:_DO_ACTIONS]
 
     shifts: tuple[float, ...] = ()
     unseen = sweep = world.arms()
@@ -60,10 +61,11 @@ def simulate(design: Design, seed: int = 0) -> tuple[Observed, Truth]:
         sweep = np.outer(steps, np.ones(design.instruments))
     truth = Truth(
         z=train.z,
-        test=fresh_rows(0.0),
+        test=world.observe(rng, design.test_rows),
         shifts=shifts,
-        shifted=tuple(map(fresh_rows, shifts)),
+        shifted=tuple(world.observe(rng, design.test_rows, shift) for shift in shifts),
         unseen=Interventions(unseen, world.mean_under_do(unseen)),
         sweep=Interventions(sweep, world.mean_under_do(sweep)),
+        tried=Interventions(tried_a, world.mean_under_do(tried_a, tried_c), tried_c),
     )
-    return Observed(train.x, train.y, train.a), truth
+    return Observed(train.x, train.y, train.a, train.c), truth

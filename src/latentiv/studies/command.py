@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+_MOST_COLUMNS = 5  # of a printed table; one with more is turned on its side
+
 
 @click.command()
 @click.argument("name")
@@ -25,7 +27,7 @@ def study(name: str, quick: bool, repetitions: int | None, **running: Any) -> No
     """Run a study on Dask, or resume it, and draw its figures.
 
     NAME is a YAML file of your own, or one of: infoiv-recovery, infoiv-shift, infoiv-curves,
-    rep4ex-unmixing, rep4ex-penalty, rep4ex-extrapolation, rep4ex-multi.
+    rep4ex-unmixing, rep4ex-penalty, rep4ex-extrapolation, rep4ex-multi, ordinary.
     """
     if running["scheduler"] and running["workers"]:
         raise click.UsageError("--workers sizes a local cluster, and --scheduler names another.")
@@ -46,6 +48,7 @@ def study(name: str, quick: bool, repetitions: int | None, **running: Any) -> No
 
     outcome = run_study(declared, **running)
     for measure, table in as_text(declared, outcome.summary).items():
+        table = table.T if len(table.columns) > _MOST_COLUMNS else table
         click.echo(f"\n{LABELS[measure]}: median (range) over repetitions\n{table.to_string()}")
     for cell, reason in outcome.refusals.items():
         click.echo(f"Not identified, and so left out: {cell}. {reason}")

@@ -115,7 +115,8 @@ def _lines(axes: Axes, rows: pd.DataFrame, colours: dict[str, str], log: bool) -
 def _plain_ticks(axis: Axis) -> None:
     """Matplotlib labels a log axis in mathtext, which the project's style turns off."""
     low, high = axis.get_data_interval()
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
+    narrow = high < 100 * low
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5)) if narrow else LogLocator(numticks=5))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter(NullFormatter())
 
