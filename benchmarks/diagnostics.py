@@ -5,13 +5,16 @@
 
 The stand-in returns the true latents plus a smooth error of 1% to 5% of their variance, which is
 what a good encoder leaves. Unlike a trained encoder it cannot absorb or cause a violation.
+
+The default model does not rely on a linear first stage or on V's independence, so those two
+violations are fitted with `first_stage="linear"` and with the papers' control function.
 """
 
 import argparse
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -22,11 +25,16 @@ from latentiv.core.sample import Context, Sample
 from latentiv.diagnostics import QUESTIONS, Diagnostics
 from latentiv.encoders.base import Encoder, Latents, Representation
 from latentiv.estimator import steps
+from latentiv.estimator.options import ModelOptions
 from latentiv.simulation import Design, simulate
 from latentiv.simulation.functions import draw_mixing
 
 SOUND = ["infoiv", "rep4ex", "nuisance", "growing", "skewed", "arms", "confounded", "one_latent"]
 MEMBERS = 4
+RELYING: dict[str, dict[str, object]] = {
+    "linearity": {"first_stage": "linear"},
+    "independence": {"second_stage": {"name": "additive_mlp", "epochs": 10}},
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,7 @@ class Case:
     sample: Sample
     z: np.ndarray
     arbitrary: int = 0
+    settings: dict[str, object] = field(default_factory=dict)
 
 
 def as_sample(x: np.ndarray, y: np.ndarray, a: np.ndarray) -> Sample:
@@ -69,7 +78,7 @@ def violated(check: str, rows: int, seed: int) -> Case:
     sources = np.hstack([z, rng.normal(size=(rows, 6 if check == "stability" else 0))])
     x = draw_mixing(rng, "smooth", sources.std(0), 20)(sources)
     found = z[:, :1] if check == "reconstruction" else sources[:, :3]
-    return Case(as_sample(x, y, a), found, arbitrary=int(check == "stability"))
+    return Case(as_sample(x, y, a), found, int(check == "stability"), RELYING.get(check, {}))
 
 
 class StandIn(Encoder):
@@ -102,18 +111,21 @@ class StandIn(Encoder):
 
 
 def run_checks(case: Case, encoder: str, effort: str, seed: int) -> tuple[Diagnostics, float]:
-    """Fit with the default second stage; return the checks and the CPU-seconds they took."""
-    sample, context = case.sample, Context(case.z.shape[1], effort, "cpu", seed)
+    """Fit the case; return the checks and the CPU-seconds they took."""
+    options = ModelOptions(
+        latent_dim=case.z.shape[1], effort=effort, random_state=seed, **case.settings
+    )
+    sample, context, stage = case.sample, options.context(), options.second_stage
     method = StandIn(case, context.rng("stand-in")) if encoder == "stand-in" else encoder
     learned = steps.learn_representation(sample, method, context)
     latents = learned.latents
-    first_stage = steps.fit_first_stage(latents, sample)
+    first_stage = steps.fit_first_stage(latents, sample, context)
     v = steps.control_variables(first_stage, latents, sample)
-    outcome = steps.fit_second_stage(latents, v, sample, first_stage, "auto", context)
+    outcome = steps.fit_second_stage(latents, v, sample, first_stage, stage, context)
     model = steps.assemble(learned.encoder, latents, v, sample, first_stage, outcome, context)
     start = time.process_time()
     return steps.check_assumptions(
-        sample, latents, model, "auto", context
+        sample, latents, model, stage, context
     ), time.process_time() - start
 
 

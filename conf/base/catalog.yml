@@ -1,5 +1,5 @@
 # Every entry is versioned and saved atomically with its lineage (see latentiv.datasets).
-# `metadata.mlflow` says how a run logs it: as metrics, curves, an artifact or the model.
+# `metadata.mlflow` says how a run logs it: as metrics, curves, terms, an artifact or the model.
 
 sample:
   type: latentiv.datasets.RecordDataset
@@ -49,6 +49,12 @@ first_stage:
   versioned: true
   metadata: {kedro-viz: {layer: first stage}}
 
+first_stage_terms:
+  type: latentiv.datasets.JSONDataset
+  filepath: data/03_first_stage/first_stage_terms.json
+  versioned: true
+  metadata: {kedro-viz: {layer: first stage}, mlflow: artifact}
+
 control_variables:
   type: latentiv.datasets.RecordDataset
   filepath: data/03_first_stage/control_variables
@@ -72,6 +78,12 @@ second_stage_losses:
   filepath: data/04_second_stage/second_stage_losses.json
   versioned: true
   metadata: {kedro-viz: {layer: second stage}, mlflow: curves}
+
+second_stage_terms:
+  type: latentiv.datasets.JSONDataset
+  filepath: data/04_second_stage/second_stage_terms.json
+  versioned: true
+  metadata: {kedro-viz: {layer: second stage}, mlflow: terms}
 
 diagnostics:
   type: latentiv.datasets.RecordDataset

@@ -20,7 +20,9 @@ table:
 model:
   latent_dim: auto
   encoder: auto
+  first_stage: auto
   second_stage: auto
+  modifiers: auto
   effort: standard
   missing: raise
   device: auto

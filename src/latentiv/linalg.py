@@ -41,3 +41,25 @@ def canonical(left: Array, right: Array, weights: Array) -> tuple[Array, Array]:
         whiten_left @ gram(left, right, weights) @ whiten_right
     )
     return correlations, whiten_left @ directions
+
+
+def independent(gram_matrix: Array, least: float) -> Array:
+    """Which columns have a sum of squares above `least` beyond the kept ones to their left.
+
+    A Cholesky factorization that skips vanishing pivots; unlike a pivoted one, it always keeps the
+    first of two equal columns.
+    """
+    factor = np.zeros_like(gram_matrix)
+    keep = np.zeros(len(gram_matrix), dtype=bool)
+    for j in range(len(keep)):
+        own = gram_matrix[j:, j] - factor[j:, :j] @ factor[j, :j]
+        if own[0] > least:
+            keep[j] = True
+            factor[j:, j] = own / np.sqrt(own[0])
+    return keep
+
+
+def root(covariance: Array) -> Array:
+    """A matrix R with R Rᵀ = covariance, which may be singular."""
+    values, vectors = np.linalg.eigh(covariance)
+    return vectors * np.sqrt(np.maximum(values, 0))

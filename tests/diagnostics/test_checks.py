@@ -21,7 +21,7 @@ def checked(sample, unseen=True):
     context = Context()
     learned = steps.learn_representation(sample, "identity", context)
     latents = learned.latents
-    first_stage = steps.fit_first_stage(latents, sample)
+    first_stage = steps.fit_first_stage(latents, sample, context)
     v = steps.control_variables(first_stage, latents, sample)
     outcome = steps.fit_second_stage(latents, v, sample, first_stage, "linear", context)
     model = steps.assemble(learned.encoder, latents, v, sample, first_stage, outcome, context)
@@ -111,7 +111,7 @@ def test_checks_that_cannot_apply_say_why():
     assert list(frame.index) == list(QUESTIONS)
     assert list(frame.columns) == ["statistic", "p_value", "verdict", "meaning"]
     untested = frame[frame["verdict"] == "n/a"]
-    assert set(frame.index) - set(untested.index) == {"relevance", "independence"}
+    assert set(frame.index) - set(untested.index) == {"relevance"}
     assert untested[["statistic", "p_value"]].isna().all(axis=None)
     assert "more instruments" in frame.loc["exclusion", "meaning"]
 

@@ -171,3 +171,22 @@ def test_a_world_with_controls_is_fitted_and_scored_at_them(tmp_path, simulated,
     expected = model.predict_do(tried.a, controls=tried.c)
     np.testing.assert_allclose(run.load("predictions")["model"].tried, expected)
     assert {"tried_error", "contrast_error"} <= run.load("metrics")["naive"].keys()
+
+
+def test_chosen_terms_are_entries_and_any_second_stage_can_follow(tmp_path, simulated):
+    world = {"preset": "curved_controls", "rows": 2_000, "shifts": []}
+    observed, _ = simulate(Design(**world, test_rows=200))
+
+    def run_and_compare(pipelines, stage):
+        settings = {"encoder": "identity", "second_stage": stage, "latent_dim": 1}
+        run = simulated(pipelines, tmp_path, simulation=world, model=settings)
+        library = LatentIV(**settings).fit(observed.x, observed.y, observed.a, observed.c)
+        assert run.load("model").summary() == library.summary()
+        return run.load("second_stage_terms")
+
+    later = ["second_stage", "diagnostics"]
+    terms = run_and_compare(STAGES, "auto")
+    assert any(name.startswith("curve(c") for name in terms["first_stage"])
+    assert not any(run_and_compare(later, "linear").values())
+    run_and_compare(STAGES, "linear")
+    assert run_and_compare(later, "auto") == terms

@@ -135,3 +135,38 @@ def test_the_served_model_answers_as_the_library_does(folder, analysis, start, s
         reply = requests.post(f"http://127.0.0.1:{free_port}/invocations", json=body, timeout=120)
         answer = pd.DataFrame(json.loads(reply.text)["predictions"])
         pd.testing.assert_frame_equal(answer, expected[["estimate", "lower", "upper"]])
+
+
+def test_modifiers_reach_mlflow_the_report_and_predictions(
+    folder, invoke, mlflow_runs, tmp_path, rng, monkeypatch
+):
+    import mlflow
+
+    a, u, noise = rng.normal(size=(3, 1_000))
+    table = pd.DataFrame({"a": a, "x": a + u, "sex": rng.choice(["f", "<m>"], 1_000)})
+    table["y"] = np.where(table["sex"] == "f", 2, -1) * table["x"] + u + noise
+    table.to_csv(tmp_path / "t.csv", index=False)
+    roles = "--instruments", "a", "--features", "x", "--outcome", "y", "--controls", "sex"
+    done = invoke("fit", tmp_path / "t.csv", *roles, "--modifiers", "Sex", "--out", folder)
+    assert "x at sex = f" in done.output
+    assert "x at sex = &lt;m&gt;" in (folder / "report.html").read_text()
+    run = mlflow_runs(folder)[1][-1]
+    assert "treatment × sex" in run.data.tags["terms.second_stage"]
+    assert run.data.metrics["effects.modifier.x at sex _ f.estimate"] == pytest.approx(2, abs=0.2)
+
+    expected = LatentIV.load(folder / "model").estimate(table, table, given="controls")
+    invoke(
+        "predict",
+        folder / "model",
+        tmp_path / "t.csv",
+        "--given",
+        "controls",
+        "--out",
+        tmp_path / "p.csv",
+    )
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "p.csv"), expected)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder / 'mlflow.db'}")
+    monkeypatch.setattr("sys.path", [*sys.path])
+    served = mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/model")
+    answer = served.predict(table[["x", "sex"]], params={"given": "controls"})
+    pd.testing.assert_frame_equal(answer, expected)

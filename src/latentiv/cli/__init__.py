@@ -21,7 +21,7 @@ from latentiv.studies.command import study
 
 _INTERRUPTED = 130  # the shell's status for Ctrl-C
 # The library's advice, such as missing="drop", has another spelling here.
-_KEYWORD = re.compile(r'\b(missing|device|effort|encoder|second_stage)="(\w+)"')
+_KEYWORD = re.compile(r'\b(missing|device|effort|encoder|first_stage|second_stage)="(\w+)"')
 
 # Only commands import this module. Their libraries leave a million objects that are never garbage,
 # which the collector would walk many times during the imports and again at exit.

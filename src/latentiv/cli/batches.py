@@ -11,6 +11,7 @@ import pandas as pd
 
 from latentiv import files
 from latentiv.errors import InputError, MissingColumnError
+from latentiv.estimator.answers import Given
 from latentiv.estimator.latent_iv import LatentIV
 from latentiv.inputs import InputWarning
 
@@ -86,7 +87,8 @@ class Question:
             if not self.distance and (answer.pop("distance") > _FAR).any():
                 warnings.warn(_FAR_WARNING, InputWarning, stacklevel=1)
         else:
-            answer = self.model.estimate(x, controls, self.level)
+            given: Given = "controls" if "controls" in self.given else None
+            answer = self.model.estimate(x, controls, self.level, given)
         if clash := set(self.keep) & set(answer.columns):
             raise InputError(f"--keep cannot copy {clash.pop()!r}: a result has that name.")
         kept = files.take_columns(batch, self.keep)

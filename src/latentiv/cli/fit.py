@@ -7,6 +7,8 @@ import click
 
 from latentiv.cli.options import EXISTING, columns, file_options
 
+_MODIFIER_WORDS = {(): None, ("auto",): "auto", ("none",): ()}
+
 
 def _dimension(_context: Any, _option: Any, value: str | None) -> int | str | None:
     if value is None or value == "auto":
@@ -33,6 +35,12 @@ def _dimension(_context: Any, _option: Any, value: str | None) -> int | str | No
 @click.option("--weights", metavar="COLUMN", help="A weight for each row.")
 @click.option("--latent-dim", metavar="N", callback=_dimension, help="[default: auto]")
 @click.option("--encoder", metavar="NAME", help="auto (default), linear, identity, infonce, ...")
+@click.option(
+    "--first-stage",
+    type=click.Choice(["auto", "linear"]),
+    help="With curves and products of its own choosing (default), or without.",
+)
+@columns("--modifiers", "Controls with which the effect varies; or auto (default), or none.")
 @click.option("--second-stage", metavar="NAME", help="auto (default), linear, 2sls, ...")
 @click.option(
     "--effort", type=click.Choice(["quick", "standard", "thorough"]), help="[default: standard]"
@@ -62,6 +70,7 @@ def fit(out: Path, no_mlflow: bool, quiet: bool, **given: Any) -> None:
     from latentiv.project.table import UserTable, read_roles
 
     table = {name: given.pop(name) for name in UserTable.model_fields}
+    given["modifiers"] = _MODIFIER_WORDS.get(given["modifiers"], given["modifiers"])
     model = {name: value for name, value in given.items() if value is not None}
     tracking = {"enabled": not no_mlflow}
     parameters = {"table": table, "model": model, "tracking": tracking, "progress": not quiet}

@@ -22,7 +22,7 @@ from latentiv.cli.options import EXISTING, columns, file_options
     "--given",
     type=click.Choice(["controls", "features"]),
     multiple=True,
-    help="With --do: hold these at each row's values instead of averaging over them.",
+    help="Hold these at each row's values instead of averaging over them; features needs --do.",
 )
 @click.option(
     "--distance", is_flag=True, help="With --do: add each action's distance from the data."
@@ -43,8 +43,8 @@ def predict(model: Path, path: Path, out: Path, scheduler: str | None, **given: 
     MODEL is the `model` folder of `latentiv fit` or of `LatentIV.save`. Parquet is streamed, so it
     may be larger than memory.
     """
-    if not given["do"] and (given["given"] or given["distance"]):
-        raise click.UsageError("--given and --distance describe actions, and need --do.")
+    if not given["do"] and ("features" in given["given"] or given["distance"]):
+        raise click.UsageError("--given features and --distance describe actions, and need --do.")
     sources = (path, given["feature_file"])
     if any(source and out.is_relative_to(source) for source in sources):
         raise click.UsageError(f"--out would write over the input: {out}. Name another file.")

@@ -1,15 +1,17 @@
 """The test behind most checks: do some features explain what some regressors leave of a target?"""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
-from latentiv.core.sample import Array
+from latentiv.core.sample import Array, Sample
 from latentiv.linalg import gram, residualise
 
 # Rows are pooled into this many independent groups, so the cost is linear in the rows.
 GROUPS = 256
+_MOST_ENUMERATED = 9  # groups: so few that cumulants misjudge the tail, so all signs are tried
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ def moment_test(
 
 
 def _sign_flip_p_value(products: Array, inflation: float) -> float:
-    """The probability of so large a sum under random signs of the groups, from three cumulants."""
+    """The probability of so large a sum under random signs: exact, or by three cumulants."""
     observed = products.sum() - inflation * np.trace(products)
     between = inflation * (products - np.diag(np.diag(products)))
     deviation = np.sqrt(2 * (between**2).sum())
@@ -94,10 +96,18 @@ def _sign_flip_p_value(products: Array, inflation: float) -> float:
         return 1.0
     between, score = between / deviation, observed / deviation
     skewness = 8 * ((between @ between) * between).sum()
-    if skewness < 1e-3:
+    if len(products) <= _MOST_ENUMERATED:
+        signs = np.array([*product((1, -1), repeat=len(products))])
+        tail = np.mean(((signs @ between) * signs).sum(1) >= score)
+    elif skewness < 1e-3:
         tail = ndtr(-score)
     else:
         freedom = 8 / skewness**2
         tail = chdtrc(freedom, max(freedom + score * np.sqrt(2 * freedom), 0.0))
     # With few groups, even perfect agreement of their signs is not rare.
     return float(max(tail, 2.0 ** (1 - len(products))))
+
+
+def affordable_features(sample: Sample, most: int) -> int:
+    """How many features a test may use: few, when there are few independent units."""
+    return int(np.clip(sample.units // 15, min(most, 8 if len(sample) < 2_000 else 32), most))

@@ -10,6 +10,7 @@ from latentiv.linalg import Array
 from latentiv.records import record
 
 Effort = Literal["quick", "standard", "thorough"]
+Source = Literal["a", "c", "z", "v"]
 
 
 @record("sample")
@@ -35,6 +36,11 @@ class Sample:
     @property
     def binary(self) -> bool:
         return bool(np.isin(self.y, (0, 1)).all())
+
+    @property
+    def units(self) -> int:
+        """How many independent units there are: clusters, or else rows."""
+        return len(self) if self.clusters is None else len(np.unique(self.clusters))
 
     @property
     def exogenous(self) -> Array:
@@ -66,14 +72,42 @@ class Sample:
 
 
 @dataclass(frozen=True)
+class Variable:
+    """One of the user's columns, or the treatment: its name, and its columns of a, c, z or v."""
+
+    name: str
+    source: Source
+    columns: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Context:
-    """The settings that all methods share. A `latent_dim` of None asks the method to choose."""
+    """The settings that all methods share. A `latent_dim` of None asks the method to choose.
+
+    `chooses_terms` lets the first stage add curves and products. `modifiers` names the controls
+    with which the effect varies; None asks the method to find them.
+    """
 
     latent_dim: int | None = None
     effort: Effort = "standard"
     device: str = "auto"
     seed: int = 0
     progress: bool = False
+    chooses_terms: bool = False
+    modifiers: tuple[str, ...] | None = None
+    variables: tuple[Variable, ...] = ()
+
+    def exogenous(self, sample: Sample) -> list[Variable]:
+        """The instruments and the controls. Without names, each column is a variable."""
+        counts: dict[Source, int] = {"a": sample.a.shape[1], "c": sample.c.shape[1]}
+        return [*self.variables] or [
+            Variable(f"{source}{j}", source, (j,))
+            for source in counts
+            for j in range(counts[source])
+        ]
+
+    def controls(self, sample: Sample) -> list[Variable]:
+        return [variable for variable in self.exogenous(sample) if variable.source == "c"]
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A generator for one purpose, so that a stage draws the same numbers when run alone."""

@@ -15,6 +15,7 @@ from latentiv.diagnostics.held_out import HeldOut
 from latentiv.diagnostics.verdicts import QUESTIONS, Check, Diagnostics, not_applicable
 from latentiv.encoders.base import Latents
 from latentiv.inference.model import CausalModel
+from latentiv.stages.first_stage import expanded
 from latentiv.stages.outcome import SecondStageMethod
 
 __all__ = ["QUESTIONS", "Check", "Diagnostics", "diagnose"]
@@ -39,7 +40,7 @@ def diagnose(
             reason += ' Use encoder="auto", which holds rows out.'
         return Diagnostics(dict.fromkeys(QUESTIONS, not_applicable(reason)), (), unseen)
     held_out = HeldOut.gather(sample, latents, model, context)
-    relevant, strength = relevance.check(sample, latents)
+    relevant, strength = relevance.check(expanded(sample, model.first_stage.chosen), latents)
     checks = {
         "relevance": relevant,
         "linearity": linearity.check(held_out),

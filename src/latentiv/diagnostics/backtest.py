@@ -4,23 +4,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from latentiv.core.moments import GROUPS, kernel_features, moment_test
+from latentiv.core.moments import GROUPS, affordable_features, kernel_features, moment_test
 from latentiv.core.sample import Array, Sample, some_rows
 from latentiv.diagnostics.held_out import (
     HeldOut,
-    affordable_features,
     variance_given_controls,
 )
 from latentiv.diagnostics.verdicts import Check, Rule, not_applicable
 from latentiv.errors import DivergenceError, InputError, NotIdentifiedError
 from latentiv.linalg import gram, residualise, whitener
 from latentiv.stages.first_stage import FirstStage
-from latentiv.stages.outcome import SecondStageMethod
+from latentiv.stages.outcome import OutcomeModel, SecondStageMethod
+from latentiv.stages.terms import Points, design_of
 
 _INNER_SHARE = 0.7
 _MOST_ROWS = {"quick": 1_500, "standard": 3_000, "thorough": 10_000}
 _FEWEST_ROWS = 40
 _DRAWS = 4
+_OWN_NOISE = 4.0  # times the inner fit's variance: an error that its own interval would cover
 
 RULE = Rule(
     matters=0.12,
@@ -48,7 +49,10 @@ def check(held_out: HeldOut, method: SecondStageMethod) -> Check:
         return not_applicable("Not tested: too few rows lie in the instruments' outer range.")
     inner, outer, z = sample.take(inner_rows), sample.take(outer_rows), held_out.z[inner_rows]
 
-    first_stage = FirstStage.fit(z, inner)
+    first_stage = held_out.model.first_stage
+    # Intervals allow for continuing the first stage's curves, so then only f is put to the test.
+    if not first_stage.chosen:
+        first_stage = FirstStage.fit(z, inner)
     v = z - first_stage.mean(inner.a, inner.c)
     brief = replace(context, effort="quick", progress=False)
     try:
@@ -59,11 +63,26 @@ def check(held_out: HeldOut, method: SecondStageMethod) -> Check:
     # E[Y | do(a)] averages over V. A few draws a row suffice: their noise is not systematic.
     centres = first_stage.mean(outer.a, outer.c)
     draws = v[rng.choice(len(v), (_DRAWS, len(outer)), p=inner.weights / inner.weights.sum())]
+    if outcome.estimand in ("compliers", "responders"):  # V may depend on A, so each keeps its own
+        draws = (held_out.z[outer_rows] - centres)[None]
     predicted = np.mean([outcome.mean(centres + d, d, outer.c) for d in draws], axis=0)
     level = np.average(inner.y - outcome.mean(z, v, inner.c), weights=inner.weights)
     size, p_value = _systematic(outer.y - predicted - level, inner, outer, rng)
+    size -= _OWN_NOISE * _variance(outcome, centres, draws, outer)
     spread = max(variance_given_controls(rows.y, rows) for rows in (sample, outer))
     return RULE.judge(size / spread, p_value)
+
+
+def _variance(outcome: OutcomeModel, centres: Array, draws: Array, outer: Sample) -> float:
+    """The mean variance of the outer predictions, if the stage has a covariance of its own."""
+    if outcome.covariance is None:
+        return 0.0
+    gradient = np.zeros((len(outer), len(outcome.coef)))
+    for v in draws:
+        design = design_of(outcome.terms, Points(outer.c, z=centres + v, v=v))
+        gradient += design * outcome.link.derivative(design @ outcome.coef)[:, None] / len(draws)
+    covariance = outcome.covariance[: len(outcome.coef), : len(outcome.coef)]
+    return float(np.average(((gradient @ covariance) * gradient).sum(1), weights=outer.weights))
 
 
 def _inner_rows(sample: Sample) -> Array | None:

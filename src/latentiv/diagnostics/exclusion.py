@@ -17,13 +17,14 @@ RULE = Rule(
     finding="Of the instruments' effect on the outcome, {size} bypasses the treatment.",
     reassurance="The instruments agree with each other, though a flaw that all share cannot show.",
     advice="An instrument acts on the outcome directly, or the treatment has more dimensions. "
-    "Move the suspect instrument to the controls, or raise latent_dim.",
+    "The default's predictions at actions that were tried still hold; the treatment's effect does "
+    "not. If the design points to one instrument, move it to the controls.",
 )
 
 
 def check(held_out: HeldOut) -> Check:
-    sample, dim = held_out.sample, held_out.z.shape[1]
-    if sample.a.shape[1] <= dim:
+    sample, dim = held_out.expanded, held_out.z.shape[1]
+    if held_out.sample.a.shape[1] <= dim:
         return not_applicable(
             "Cannot be tested without more instruments than treatment dimensions. Argue it from "
             "how the instruments were assigned."
@@ -32,7 +33,7 @@ def check(held_out: HeldOut) -> Check:
     moving = a @ np.linalg.svd(gram(a, held_out.white_z, sample.weights))[0][:, :dim]
     # Which directions are spare is estimated, and that error reaches the test through the
     # confounding that V carries. Putting its linear part back gives the scores the right variance.
-    model, points = held_out.model, Points(sample.c, z=held_out.z, v=held_out.v)
+    model, points = held_out.model, Points(held_out.sample.c, z=held_out.z, v=held_out.v)
     confounding = model.predictor.total("v", points)
     confounding *= model.outcome.link.derivative(model.predictor(points))
     error = held_out.outcome_error + held_out.v @ regress(held_out.v, confounding, sample.weights)

@@ -7,10 +7,11 @@ import numpy as np
 
 from latentiv import linalg
 from latentiv.core.layers import Scaler
-from latentiv.core.moments import GROUPS, kernel_features
+from latentiv.core.moments import GROUPS, affordable_features, kernel_features
 from latentiv.core.sample import Array, Context, Sample, some_rows
 from latentiv.encoders.base import Latents
 from latentiv.inference.model import CausalModel
+from latentiv.stages.first_stage import expanded
 
 # Sizes that matter are far above the noise at these counts, so more rows would only cost time.
 _MOST_ROWS = {"quick": 4_000, "standard": 10_000, "thorough": 40_000}
@@ -39,6 +40,11 @@ class HeldOut:
         return cls(kept, z, z - model.first_stage.mean(kept.a, kept.c), model, context)
 
     @cached_property
+    def expanded(self) -> Sample:
+        """The rows with the first stage's chosen terms among their instruments and controls."""
+        return expanded(self.sample, self.model.first_stage.chosen)
+
+    @cached_property
     def groups(self) -> Array:
         """Independent groups of rows, none of which splits a cluster."""
         return self.sample.folds(GROUPS, self.context.rng("groups"))
@@ -46,7 +52,7 @@ class HeldOut:
     @cached_property
     def white_z(self) -> Array:
         """The latents given the controls, uncorrelated and of unit variance."""
-        return whiten(self.z, self.sample)
+        return whiten(self.z, self.expanded)
 
     @cached_property
     def instrument_features(self) -> Array:
@@ -67,9 +73,3 @@ def whiten(values: Array, sample: Sample) -> Array:
 def variance_given_controls(values: Array, sample: Sample) -> float:
     left = linalg.residualise(values, sample.c, sample.weights)
     return max(float(np.average(left**2, weights=sample.weights)), 1e-300)
-
-
-def affordable_features(sample: Sample, most: int) -> int:
-    """How many features a test may use: few, when there are few independent units."""
-    units = len(sample) if sample.clusters is None else len(np.unique(sample.clusters))
-    return int(np.clip(units // 15, min(most, 8 if len(sample) < 2_000 else 32), most))

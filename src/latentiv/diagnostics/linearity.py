@@ -1,4 +1,4 @@
-"""Is E[Z | A] linear? The kernel conditional-moment test that Rep4Ex (appendix E.2) proposes."""
+"""Does the first stage give E[Z | A]? The kernel conditional-moment test of Rep4Ex E.2."""
 
 import numpy as np
 
@@ -8,15 +8,15 @@ from latentiv.diagnostics.verdicts import Check, Rule, not_applicable
 
 RULE = Rule(
     matters=0.06,
-    finding="Curvature in the instruments explains {size} of the treatment's variance.",
-    reassurance="A straight-line first stage describes it well.",
-    advice="Do not trust predictions for new actions. Transform the instruments, or add the "
-    "squares and products that their mechanism suggests.",
+    finding="Curvature that the first stage misses explains {size} of the treatment's variance.",
+    reassurance="The first stage describes it well.",
+    advice='Use predictions at actions that were tried only. With first_stage="auto" and '
+    'second_stage="auto", the first stage chooses curves and products of the raw settings.',
 )
 
 
 def check(held_out: HeldOut) -> Check:
-    sample, features = held_out.sample, held_out.instrument_features
+    sample, features = held_out.expanded, held_out.instrument_features
     regressors = np.hstack([sample.a, sample.c])
     test = moment_test(held_out.white_z, features, regressors, sample.weights, held_out.groups)
     if test is None:

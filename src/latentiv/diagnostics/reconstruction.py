@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from latentiv.core.layers import Scaler
-from latentiv.core.moments import kernel_features, moment_test
+from latentiv.core.moments import affordable_features, kernel_features, moment_test
 from latentiv.core.sample import Array, chunks
 from latentiv.diagnostics.held_out import (
     HeldOut,
-    affordable_features,
     variance_given_controls,
     whiten,
 )
@@ -35,7 +34,7 @@ _OUTCOME_RULE = replace(
 def check(held_out: HeldOut) -> Check:
     if isinstance(held_out.model.encoder, IdentityEncoder):
         return not_applicable("Nothing to test: the features are kept as they are.")
-    sample, z = held_out.sample, held_out.white_z
+    sample, z = held_out.expanded, held_out.white_z
     rng = held_out.context.rng("reconstruction")
     count = affordable_features(sample, 48)
     summary = _summarise(sample.x, count, rng)
@@ -46,7 +45,7 @@ def check(held_out: HeldOut) -> Check:
     about_a, about_y = (
         moment_test(target, features, regressors, sample.weights, held_out.groups)
         for target, regressors in [
-            (whiten(sample.a, sample), known),
+            (whiten(held_out.sample.a, sample), known),
             (error, np.hstack([known, sample.a])),
         ]
     )

@@ -12,7 +12,7 @@ Verdict = Literal["pass", "warn", "fail", "n/a"]
 
 QUESTIONS = {
     "relevance": "Do the instruments move every direction of the treatment?",
-    "linearity": "Does the treatment respond to the instruments along a straight line?",
+    "linearity": "Does the first stage follow how the treatment responds to the instruments?",
     "independence": "Is the treatment's own variation the same at every instrument setting?",
     "exclusion": "Do the instruments reach the outcome only through the treatment?",
     "reconstruction": "Does the treatment keep all that matters in the features?",

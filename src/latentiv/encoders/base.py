@@ -1,7 +1,7 @@
 """What an encoder method takes and returns."""
 
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -49,6 +49,7 @@ class Latents:
     unseen: Array
     error: Array | None = None
     held_out: Array | None = None
+    terms: tuple[Any, ...] | None = None  # the first stage's, if they were chosen with the encoder
 
     def for_checks(self) -> "Latents":
         return self if self.held_out is None else Latents(self.held_out, self.unseen, self.error)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from latentiv.inputs.features import FeatureSchema
 from latentiv.inputs.schema import NewRows
 
 Values: TypeAlias = np.ndarray | pd.Series
+Given: TypeAlias = Literal["controls"] | None
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,13 @@ class Answer:
         return pd.DataFrame(columns, index=self.rows.index)
 
 
-def structural(fitted: Fitted, X: Any, controls: Any) -> Answer:
+def structural(fitted: Fitted, X: Any, controls: Any, given: Given) -> Answer:
+    if given not in (None, "controls"):
+        raise InputError(f'given must be "controls" or None; got {given!r}.')
+    if given and controls is None:
+        raise InputError('given="controls" needs their values: pass controls=.')
     new = _read(fitted, controls, X=X)
-    estimate = fitted.model.predict(new.arrays["X"], new.arrays.get("controls"))
+    estimate = fitted.model.predict(new.arrays["X"], new.arrays.get("controls"), bool(given))
     return Answer(estimate, new, fitted.schema.outcome.name)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -19,10 +20,10 @@ from latentiv.diagnostics import Diagnostics
 from latentiv.encoders.base import EncoderMethod
 from latentiv.errors import InputError
 from latentiv.estimator import answers, steps
-from latentiv.estimator.answers import Values
+from latentiv.estimator.answers import Given, Values
 from latentiv.estimator.best_action import BestAction, find_best_action
 from latentiv.estimator.fitted import Fitted
-from latentiv.estimator.options import Missing, ModelOptions
+from latentiv.estimator.options import FirstStageKind, Missing, ModelOptions
 from latentiv.estimator.refusals import check_settings
 from latentiv.estimator.summary import Summary, summarize
 from latentiv.inference.estimate import Estimate
@@ -50,6 +51,9 @@ class LatentIV(TransformerMixin, BaseEstimator):
         gaps are in the features.
     device : "auto", "cpu", "cuda", "cuda:N" or "mps"; for training only.
     random_state : the seed; None draws one, which `options_` then records.
+    first_stage : "auto" chooses curves and products of the instruments and controls, under the
+        default second stage; "linear" keeps to their columns.
+    modifiers : the controls with which the effect may vary: "auto" finds them, or a list.
 
     Attributes
     ----------
@@ -72,6 +76,8 @@ class LatentIV(TransformerMixin, BaseEstimator):
         missing: Missing = "raise",
         device: str = "auto",
         random_state: int | None = 0,
+        first_stage: FirstStageKind = "auto",
+        modifiers: Literal["auto"] | Sequence[str | int] = "auto",
     ) -> None:
         self.latent_dim = latent_dim
         self.encoder = encoder
@@ -80,6 +86,8 @@ class LatentIV(TransformerMixin, BaseEstimator):
         self.missing = missing
         self.device = device
         self.random_state = random_state
+        self.first_stage = first_stage
+        self.modifiers = modifiers
 
     @suggesting
     def fit(
@@ -102,11 +110,11 @@ class LatentIV(TransformerMixin, BaseEstimator):
         prepared = prepare(X, y, instruments, controls, clusters, sample_weight, options.missing)
         check_settings(prepared, options)
         sample = prepared.sample
-        context = options.context(progress=True)
+        context = options.context(progress=True, schema=prepared.schema)
 
         learned = steps.learn_representation(sample, options.encoder, context)
         latents, method = learned.latents, options.second_stage
-        first_stage = steps.fit_first_stage(latents, sample)
+        first_stage = steps.fit_first_stage(latents, sample, context)
         v = steps.control_variables(first_stage, latents, sample)
         outcome = steps.fit_second_stage(latents, v, sample, first_stage, method, context)
         model = steps.assemble(learned.encoder, latents, v, sample, first_stage, outcome, context)
@@ -128,25 +136,33 @@ class LatentIV(TransformerMixin, BaseEstimator):
         return answers.features(self._parts, Z)
 
     @suggesting
-    def predict(self, X: Any, controls: Any = None) -> Values:
-        """The structural effect f(Z), levelled so that its training mean is the outcome's."""
-        return answers.structural(self._bare, X, controls).value()
+    def predict(self, X: Any, controls: Any = None, given: Given = None) -> Values:
+        """The structural effect f(Z), levelled so that its training mean is the outcome's.
+
+        With `given="controls"`, the mean outcome with the treatment set, at those controls.
+        """
+        return answers.structural(self._bare, X, controls, given).value()
 
     @suggesting
     def predict_interval(
-        self, X: Any, controls: Any = None, level: float = 0.95
+        self, X: Any, controls: Any = None, level: float = 0.95, given: Given = None
     ) -> tuple[Values, Values]:
         """`(lower, upper)` for `predict`."""
-        return answers.structural(self._parts, X, controls).interval(level)
+        return answers.structural(self._parts, X, controls, given).interval(level)
 
     @suggesting
-    def estimate(self, X: Any, controls: Any = None, level: float = 0.95) -> pd.DataFrame:
+    def estimate(
+        self, X: Any, controls: Any = None, level: float = 0.95, given: Given = None
+    ) -> pd.DataFrame:
         """`predict` and its interval in one pass: the columns estimate, lower and upper."""
-        return answers.structural(self._parts, X, controls).frame(level)
+        return answers.structural(self._parts, X, controls, given).frame(level)
 
     @suggesting
     def effect(self, X0: Any, X1: Any, controls: Any = None) -> Values:
-        """The change in outcome if the treatment moved from X0's to X1's. Either may be one row."""
+        """The change in outcome if the treatment moved from X0's to X1's. Either may be one row.
+
+        It is the effect at the `controls`, or without them its average over the training rows.
+        """
         return answers.effect(self._bare, X0, X1, controls).value()
 
     @suggesting

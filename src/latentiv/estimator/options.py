@@ -12,6 +12,7 @@ from pkgutil import resolve_name
 from textwrap import shorten
 from typing import Any, Literal, get_args
 
+import numpy as np
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -26,8 +27,11 @@ from latentiv.core.sample import Context, Effort
 from latentiv.core.validation import explain
 from latentiv.errors import InputError, nearest
 from latentiv.estimator import methods
-from latentiv.inputs import Missing
+from latentiv.inputs import Missing, Schema
+from latentiv.stages.auto import AutoStage
 
+FirstStageKind = Literal["auto", "linear"]
+_CHOICES = {"effort": Effort, "missing": Missing, "first_stage": FirstStageKind}
 DEVICES = ("auto", "cpu", "cuda", "mps")
 METHOD_TABLES = {"encoder": methods.ENCODERS, "second_stage": methods.SECOND_STAGES}
 
@@ -48,6 +52,8 @@ class ModelOptions(BaseModel):
     missing: Missing = "raise"
     device: str = "auto"
     random_state: int = 0
+    first_stage: FirstStageKind = "auto"
+    modifiers: Literal["auto"] | tuple[str, ...] = "auto"
 
     @classmethod
     def parse(cls, **settings: Any) -> ModelOptions:
@@ -59,10 +65,25 @@ class ModelOptions(BaseModel):
         except ValidationError as error:
             raise InputError(explain(error)) from None
 
-    def context(self, progress: bool = False) -> Context:
+    def context(self, progress: bool = False, schema: Schema | None = None) -> Context:
         latent_dim = None if self.latent_dim == "auto" else self.latent_dim
         bars = progress and sys.stderr is not None and sys.stderr.isatty()  # never into a log file
-        return Context(latent_dim, self.effort, self.device, self.random_state, bars)
+        is_default = self.second_stage == "auto" or isinstance(self.second_stage, AutoStage)
+        modifiers = None if self.modifiers == "auto" else self.modifiers
+        if modifiers and not is_default:
+            raise InputError('Only second_stage="auto" lets the effect vary: leave modifiers out.')
+        if modifiers and schema:
+            modifiers = schema.controls.find(modifiers, "modifier")
+        return Context(
+            latent_dim,
+            self.effort,
+            self.device,
+            self.random_state,
+            bars,
+            chooses_terms=is_default and self.first_stage == "auto",
+            modifiers=modifiers,
+            variables=schema.variables if schema else (),
+        )
 
     def plain(self) -> dict[str, Any]:
         """The settings as JSON values. A user's own method is known by its class's name alone."""
@@ -88,15 +109,24 @@ class ModelOptions(BaseModel):
             raise InputError(f"{info.field_name} must be {wanted}; got {value!r}.")
         return int(number)
 
-    @field_validator("effort", "missing", "device", mode="before")
+    @field_validator("effort", "missing", "first_stage", "device", mode="before")
     @classmethod
     def _one_of(cls, value: Any, info: ValidationInfo) -> Any:
         setting = str(info.field_name)
         if setting != "device":
-            require_choice(value, get_args(Effort if setting == "effort" else Missing), setting)
+            require_choice(value, get_args(_CHOICES[setting]), setting)
         elif not re.fullmatch(r"cuda:\d+", str(value)):
             require_choice(str(value), DEVICES, setting)
         return str(value)
+
+    @field_validator("modifiers", mode="before")
+    @classmethod
+    def _names(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return value if value == "auto" else (value,)
+        if not np.iterable(value):
+            raise InputError(f'modifiers must be "auto" or a list of controls; got {value!r}.')
+        return tuple(map(str, value))
 
     @field_validator("encoder", "second_stage")
     @classmethod

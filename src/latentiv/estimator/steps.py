@@ -8,16 +8,18 @@ from latentiv.core.identification import check_relevance
 from latentiv.core.sample import Array, Context, Sample
 from latentiv.core.threads import sparing_threads
 from latentiv.diagnostics import Diagnostics, diagnose
-from latentiv.encoders.base import Encoder, EncoderMethod, Latents, Representation
-from latentiv.encoders.decoder import fit_decoder
+from latentiv.encoders.base import EncoderMethod, Latents, Representation
+from latentiv.encoders.default.auto import Auto
 from latentiv.errors import DivergenceError, NotIdentifiedError
 from latentiv.estimator.methods import encoder_method, second_stage_method
+from latentiv.estimator.representation import learn_with_terms
+from latentiv.inference import assembly
 from latentiv.inference.model import CausalModel
-from latentiv.inference.reference import ReferenceSample
-from latentiv.inference.variance import VarianceComponents
-from latentiv.stages.first_stage import FirstStage
+from latentiv.stages.first_stage import FirstStage, expanded
 from latentiv.stages.outcome import OutcomeModel, SecondStageMethod
 from latentiv.stages.sandwich import joint_covariance
+from latentiv.stages.selection.choices import assignment_terms, first_stage_terms, is_observed
+from latentiv.stages.terms import Rows
 
 
 @sparing_threads
@@ -30,17 +32,26 @@ def learn_representation(
             f"{wanted} latents need at least {wanted} independent instruments, and there are "
             f"{sample.a.shape[1]}. Add instruments or ask for fewer latents."
         )
-    representation = encoder_method(method).fit(sample, context)
+    encoder = encoder_method(method)
+    if context.chooses_terms and isinstance(encoder, Auto):
+        representation = learn_with_terms(encoder, sample, context)
+    else:
+        representation = encoder.fit(sample, context)
     _require_finite(representation.latents.z, "encoder")
     return representation
 
 
 @sparing_threads
-def fit_first_stage(latents: Latents, sample: Sample) -> FirstStage:
+def fit_first_stage(latents: Latents, sample: Sample, context: Context) -> FirstStage:
+    terms = latents.terms if context.chooses_terms else None
+    if context.chooses_terms and terms is None:
+        curved = True if is_observed(latents.z, sample) else None
+        required = assignment_terms(sample, context)
+        terms = first_stage_terms(latents.z, sample, context, required, curved)
     checked = latents.for_checks()
     rows = checked.unseen if 0 < checked.unseen.sum() < len(sample) else slice(None)
-    check_relevance(replace(sample, x=checked.z).take(rows))
-    return FirstStage.fit(latents.z, sample)
+    check_relevance(replace(expanded(sample, terms or ()), x=checked.z).take(rows))
+    return FirstStage.fit(latents.z, sample, terms)
 
 
 def control_variables(first_stage: FirstStage, latents: Latents, sample: Sample) -> Array:
@@ -61,27 +72,12 @@ def fit_second_stage(
     _require_finite(outcome.coef, "second stage")
     if outcome.covariance is not None:
         return outcome
-    return replace(outcome, covariance=joint_covariance(outcome, latents.z, v, sample))
+    return replace(
+        outcome, covariance=joint_covariance(outcome, first_stage, Rows.of(sample, latents.z, v))
+    )
 
 
-@sparing_threads
-def assemble(
-    encoder: Encoder,
-    latents: Latents,
-    v: Array,
-    sample: Sample,
-    first_stage: FirstStage,
-    outcome: OutcomeModel,
-    context: Context,
-) -> CausalModel:
-    reference = ReferenceSample.of(outcome, latents.z, v, sample, context.rng("population"))
-    if outcome.link.is_linear:
-        # The theorem's constant: predictions average to the outcome's mean, whatever the stage.
-        offset = np.average(sample.y, weights=sample.weights) - reference.mean_design @ outcome.coef
-        outcome = replace(outcome, coef=np.append(outcome.coef[:-1], outcome.coef[-1] + offset))
-    components = VarianceComponents.of(outcome, latents.z, latents.error, sample)
-    decoder = fit_decoder(latents.z, sample)
-    return CausalModel(encoder, first_stage, outcome, reference, components, decoder)
+assemble = sparing_threads(assembly.assemble)
 
 
 def check_assumptions(

@@ -13,16 +13,35 @@ from scipy.stats import t as student
 from latentiv.estimator.fitted import Fitted
 from latentiv.inference.estimate import Estimate
 from latentiv.inputs import frames
+from latentiv.inputs.covariates import level_name
 
 ROWS_SHOWN = 30
 TEXT_WIDTH = 88
+_GROUP_QUANTILES = (0.1, 0.5, 0.9)  # at which a numeric modifier is shown
+
+_ESTIMANDS = {
+    None: "",
+    "everyone": "The treatment's effect is estimated for everyone, taking it to be the same for "
+    "those whom the instruments move and those whom they don't.",
+    "compliers": "The treatment's effect is that on compliers: those whose treatment the "
+    "instruments change. For others it may differ.",
+    "responders": "The treatment's effect is that on those whose treatment the instruments move, "
+    "weighted by how far they move it. For others it may differ.",
+}
 
 
 class Summary(str):
-    """The text of the table. Its numbers are in the DataFrames `treatments` and `actions`."""
+    """The text of the table. Its numbers are in the DataFrames.
+
+    `modifiers` has the effect in each modifier's groups, `terms` each stage's chosen terms, and
+    `estimand` the sentence that says whose effect it is.
+    """
 
     treatments: pd.DataFrame
     actions: pd.DataFrame
+    modifiers: pd.DataFrame
+    terms: dict[str, list[str]]
+    estimand: str
     html: str
 
     def __repr__(self) -> str:
@@ -36,12 +55,28 @@ def summarize(fitted: Fitted, level: float) -> Summary:
     outcome = fitted.schema.outcome.name
     treatments, actions = _treatments(fitted, level), _actions(fitted, level)
     changed = f"the probability of {outcome}" if fitted.model.outcome.link.limits else outcome
-    curved = "" if fitted.model.linear_coefficients() else ", near its mean"
+    curved = (
+        ""
+        if fitted.model.outcome.is_straight and fitted.model.outcome.link.is_linear
+        else ", near its mean"
+    )
     sections = {
         f"Change in {changed} per unit of each treatment{curved}": treatments,
         f"Change in {changed} from setting each instrument, the others at typical values": actions,
     }
-    notes = [*_meanings(fitted), *fitted.schema.notes]
+    modifiers, estimand = _modifiers(fitted, level), _ESTIMANDS[fitted.model.outcome.estimand]
+    if len(modifiers):
+        heading = f"Change in {changed} per unit of treatment, by modifier, other controls typical"
+        sections[heading] = modifiers
+        estimand += " It varies with the controls, and its average is over all rows' controls."
+    terms = {stage: list(names) for stage, names in fitted.model.chosen_terms.items()}
+    notes = [estimand] if estimand else []
+    notes += [
+        f"Terms of the {stage.replace('_', ' ')}, beyond lines: {_listed(terms[stage])}."
+        for stage in ("first_stage", "second_stage")
+        if terms[stage]
+    ]
+    notes += [*_meanings(fitted), *fitted.schema.notes]
     if fitted.checks is not None:
         checks = fitted.checks.frame()
         sections["Checks of the assumptions"] = checks.drop(columns="meaning")
@@ -51,6 +86,7 @@ def summarize(fitted: Fitted, level: float) -> Summary:
 
     summary = Summary(_text(title, facts, sections, notes))
     summary.treatments, summary.actions = treatments, actions
+    summary.modifiers, summary.terms, summary.estimand = modifiers, terms, estimand
     summary.html = _html(title, facts, sections, notes)
     return summary
 
@@ -68,16 +104,49 @@ def _facts(fitted: Fitted, level: float) -> list[str]:
     ]
 
 
-def _treatments(fitted: Fitted, level: float) -> pd.DataFrame:
+def _listed(names: list[str]) -> str:
+    more = len(names) - ROWS_SHOWN
+    return ", ".join(names[:ROWS_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _treatments(fitted: Fitted, level: float, c: np.ndarray | None = None) -> pd.DataFrame:
     """Each latent's slope: a linear stage's own, or else across its middle standard deviation."""
     model, latents = fitted.model, fitted.model.decoder.latents
     if (slopes := model.linear_coefficients()) is not None:
         table = _table(slopes, level, 1.0)
     else:
         half = np.diag(latents.scale) / 2
-        change = model.latent_effect(latents.mean - half, latents.mean + half)
+        change = model.latent_effect(latents.mean - half, latents.mean + half, c)
         table = _table(change, level, latents.scale)
     return table.assign(sd=latents.scale).set_axis(fitted.latent_names)
+
+
+def _modifiers(fitted: Fitted, level: float) -> pd.DataFrame:
+    """The treatments' slopes at each level of a modifier, or at a few of its quantiles."""
+    controls, reference, tables = fitted.schema.controls, fitted.model.reference, {}
+    for column, variable in zip(controls.columns, controls.variables("c"), strict=True):
+        if column.name not in fitted.model.outcome.modifiers:
+            continue
+        own = list(variable.columns)
+        values: Any = column.levels or (column.low, column.high)
+        if column.levels is None and not column.binary:
+            seen = reference.c[:, own] * controls.scale[own] + controls.center[own]
+            quantiles = np.quantile(
+                seen, _GROUP_QUANTILES, weights=reference.weights[:, None], method="inverted_cdf"
+            )
+            # Rounded, since the reference rows were moved a little to match all rows' moments.
+            digits = 1 - int(np.floor(np.log10(controls.scale[own][0])))
+            values = np.unique(quantiles.round(digits).clip(column.low, column.high))
+        rows = controls.typical(len(values))
+        rows[column.name] = values
+        for value, encoded in zip(values, controls.encode(rows), strict=True):
+            c = np.zeros((fitted.model.latent_dim, len(encoded)))  # the others at their means
+            c[:, own] = encoded[own]
+            tables[f"{column.name} = {level_name(value)}"] = _treatments(fitted, level, c)
+    if not tables:
+        return _treatments(fitted, level).drop(columns="sd")[:0]
+    table = pd.concat(tables).drop(columns="sd")
+    return table.set_axis([f"{latent} at {group}" for group, latent in table.index])
 
 
 def _actions(fitted: Fitted, level: float) -> pd.DataFrame:

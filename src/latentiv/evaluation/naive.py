@@ -32,4 +32,4 @@ def naive_model(model: CausalModel, sample: Sample) -> CausalModel:
     )[0]
     # Levelled like the model, so that the two curves differ in shape alone.
     coef[-1] += level - model.reference.mean_design @ coef
-    return replace(model, outcome=replace(outcome, coef=coef, link=IDENTITY))
+    return replace(model, outcome=replace(outcome, coef=coef, link=IDENTITY), direct=None)

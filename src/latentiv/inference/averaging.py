@@ -26,14 +26,26 @@ def mean_of_sum(
     shifts: Array | None,
     c: Array | None,
 ) -> Mean:
-    """Under a linear link each term is averaged alone: f over z + shifts, the others as fitted."""
-    design = np.tile(reference.mean_design, (len(z), 1))
-    points = Points(np.zeros((len(z), 0)) if c is None else c, z=z)
+    """Under a linear link each term is averaged alone: those of Z over z + shifts.
+
+    `shifts` is (reference rows, latents), or has a leading axis of answers. Terms of the controls
+    are taken at `c`, or without it, like all others, at their mean in training.
+    """
+    design, weights = np.tile(reference.mean_design, (len(z), 1)), reference.weights
+    points = Points(reference.c[:1] if c is None else c, z=z, v=np.zeros_like(z))
     for term, columns, _ in predictor:
-        if "z" in term.sources and shifts is not None:
-            design[:, columns] = term.average(points, shifts, reference.weights)
-        elif "z" in term.sources or (c is not None and "c" in term.sources):
-            design[:, columns] = term(points)
+        over_controls = c is None and "c" in term.sources
+        if shifts is None or "z" not in term.sources:
+            if term.sources & {"z", "c"} and not over_controls:
+                design[:, columns] = term(points)
+        elif over_controls:
+            # At z itself the term averages to zero, so subtracting that takes out only noise.
+            shifted, at_z = (term(Points(reference.c, z=z[:, None] + s)) for s in (shifts, 0))
+            design[:, columns] = weights @ (shifted - at_z)
+        elif shifts.ndim == 3:
+            design[:, columns] = weights @ term(Points(reference.c, z=z[:, None] + shifts))
+        else:
+            design[:, columns] = term.average(points, shifts, weights)
     return Mean(design @ predictor.coef, design, np.ones((len(z), 1)))
 
 

@@ -10,6 +10,7 @@ from latentiv.core.sample import Array, chunks
 from latentiv.encoders.base import Encoder
 from latentiv.encoders.decoder import Decoder
 from latentiv.inference.averaging import Mean, mean_by_row, mean_of_sum
+from latentiv.inference.direct import DirectRegression, Prediction
 from latentiv.inference.estimate import Estimate
 from latentiv.inference.reference import ReferenceSample
 from latentiv.inference.variance import Linearised, VarianceComponents
@@ -17,17 +18,18 @@ from latentiv.records import record
 from latentiv.stages.bases import LinearBasis, difference_step
 from latentiv.stages.first_stage import FirstStage
 from latentiv.stages.outcome import OutcomeModel
-from latentiv.stages.terms import LinearPredictor, Points, products
+from latentiv.stages.terms import LinearPredictor, Points, describe, products
 
 Question = Callable[[slice], Linearised]
 
-# The reference rows that a curved link averages over. Under an action each has its own f.
+# The reference rows that are averaged over one by one. Under an action each has its own f.
 _ROWS_AT_LATENTS, _ROWS_UNDER_ACTIONS = 512, 128
+_BLOCK_CELLS = 2_000_000
 
 
 @record("causal_model")
 class CausalModel:
-    """Controls `c` are encoded like the training sample's; None stands for their mean."""
+    """Controls `c` are encoded like the training sample's. Without them, answers are averages."""
 
     encoder: Encoder
     first_stage: FirstStage
@@ -35,6 +37,7 @@ class CausalModel:
     reference: ReferenceSample
     components: VarianceComponents
     decoder: Decoder
+    direct: DirectRegression | None = None
 
     @property
     def latent_dim(self) -> int:
@@ -49,16 +52,26 @@ class CausalModel:
     def predictor(self) -> LinearPredictor:
         return self.outcome.predictor(self.latent_dim, self.reference.c.shape[1])
 
+    @property
+    def chosen_terms(self) -> dict[str, dict[str, int]]:
+        """The curves and products of each stage, beyond the lines that all stages have."""
+        terms = {"first_stage": self.first_stage.chosen, "second_stage": self.outcome.chosen}
+        terms["direct_regression"] = self.direct.chosen if self.direct else ()
+        return {stage: describe(chosen) for stage, chosen in terms.items()}
+
     def transform(self, x: Array, c: Array | None = None) -> Array:
         return self.encoder.encode(x, self._controls(c, len(x)))
 
-    def predict(self, x: Array, c: Array | None = None) -> Estimate:
-        """f at the features' latents, levelled so that its training mean is the outcome's."""
-        return self._estimate(len(x), self._at_features(x, c))
+    def predict(self, x: Array, c: Array | None = None, at_controls: bool = False) -> Estimate:
+        """f at the features' latents, levelled so that its training mean is the outcome's.
+
+        With `at_controls`, the mean outcome at that treatment and those controls.
+        """
+        return self._estimate(len(x), self._at_features(x, c, at_controls))
 
     def predict_latent(self, z: Array) -> Estimate:
         """f at given latents."""
-        return self._estimate(len(z), self._at_latents(z))
+        return self._estimate(len(z), self._at_latents(z, None))
 
     def predict_do(self, a: Array, x: Array | None = None, c: Array | None = None) -> Estimate:
         """E[Y | do(A=a)], averaged over the controls unless given; or E[Y | X=x, do(A=a)]."""
@@ -66,15 +79,26 @@ class CausalModel:
 
     def effect(self, x0: Array, x1: Array, c: Array | None = None) -> Estimate:
         """The change in outcome if the treatment moved from x0's to x1's."""
-        return self._contrast(len(x0), self._at_features(x0, c), self._at_features(x1, c))
+        before, after = (self._at_features(x, c, c is not None) for x in (x0, x1))
+        return self._contrast(len(x0), before, after)
 
-    def latent_effect(self, z0: Array, z1: Array) -> Estimate:
+    def latent_effect(self, z0: Array, z1: Array, c: Array | None = None) -> Estimate:
         """f(z1) - f(z0)."""
-        return self._contrast(len(z0), self._at_latents(z0), self._at_latents(z1))
+        return self._contrast(len(z0), self._at_latents(z0, c), self._at_latents(z1, c))
 
     def action_effect(self, a0: Array, a1: Array) -> Estimate:
         """E[Y | do(A=a1)] - E[Y | do(A=a0)]."""
         return self._contrast(len(a0), self._under(a0, None), self._under(a1, None))
+
+    def under_actions(self, a: Array, c: Array) -> Prediction:
+        """The stages' own E[Y | do(A=a), C=c], without the direct regression."""
+        parts = [self._through_stages(a[rows], c[rows]) for rows in chunks(len(a), self._width)]
+        answers, gains = zip(*parts, strict=True)
+        value, gradient, shared = (
+            np.concatenate([getattr(answer, name) for answer in answers])
+            for name in ("value", "gradient", "shared")
+        )
+        return Prediction(Linearised(value, gradient, shared), np.concatenate(gains))
 
     def linear_coefficients(self) -> Estimate | None:
         """The effect of one unit of each latent, if the second stage is linear."""
@@ -93,30 +117,51 @@ class CausalModel:
     def _step(self) -> Array:
         return difference_step(self.decoder.latents.scale)
 
-    def _f(self, z: Array, c: Array) -> Array:
-        return self.predictor.total("z", Points(c, z=z))
+    @property
+    def _width(self) -> int:
+        """About how many columns one answer takes."""
+        direct = len(self.direct.coef) if self.direct else 0
+        return len(self.outcome.coef) + self.first_stage.coef.size + direct
 
-    def _grad_z(self, z: Array, c: Array) -> Array:
-        return self.predictor.gradient("z", Points(c, z=z), self._step)
+    def _points(self, z: Array, c: Array | None) -> Points:
+        return Points(self._controls(c, len(z)), z=z, averaged=c is None)
 
-    def _at_features(self, x: Array, c: Array | None) -> Question:
+    def _f(self, z: Array) -> Array:
+        return self.predictor.total("z", self._points(z, None))
+
+    def _grad_z(self, z: Array, c: Array | None) -> Array:
+        return self.predictor.gradient("z", self._points(z, c), self._step)
+
+    def _shared(self, z: Array, c: Array | None, f: Array, axes: Array | None = None) -> Array:
+        shared = self.components.shared(z, f, axes)
+        return shared if c is not None else np.hstack([shared, self.components.of_average(z)])
+
+    def _at_features(self, x: Array, c: Array | None, at_controls: bool) -> Question:
         controls = self._controls(c, len(x))
-        return lambda rows: self._structural(self.encoder.members(x[rows], controls[rows]), True)
 
-    def _at_latents(self, z: Array) -> Question:
-        return lambda rows: self._structural(z[None, rows], False)
+        def answer(rows: slice) -> Linearised:
+            members = self.encoder.members(x[rows], controls[rows])
+            return self._structural(members, controls[rows] if at_controls else None, True)
 
-    def _structural(self, members: Array, encoded: bool) -> Linearised:
+        return answer
+
+    def _at_latents(self, z: Array, c: Array | None) -> Question:
+        return lambda rows: self._structural(z[None, rows], _some(c, rows), False)
+
+    def _structural(self, members: Array, c: Array | None, encoded: bool) -> Linearised:
         z, link = members.mean(0), self.outcome.link
         if link.is_linear:
-            mean = mean_of_sum(self.predictor, self.reference, z, None, None)
+            mean = mean_of_sum(self.predictor, self.reference, z, None, c)
         else:
             few = self.reference.thinned(_ROWS_AT_LATENTS)
-            mean = mean_by_row(self.predictor, link, few, z[:, None], None)
+            mean = self._in_blocks(
+                len(z),
+                len(few.v) if self.outcome.chosen else 1,
+                lambda rows: mean_by_row(self.predictor, link, few, z[rows, None], _some(c, rows)),
+            )
         if self.outcome.covariance is None:
             return Linearised.exact(mean.value)
-        c = self._controls(None, len(z))
-        shared = self.components.shared(z, self._f(z, c)) * mean.gain
+        shared = self._shared(z, c, self._f(z)) * mean.gain
         own = self.components.own(members, self._grad_z(z, c)) if encoded else 0.0
         return Linearised(mean.value, mean.gradient, shared, own * mean.gain[:, 0] ** 2, z)
 
@@ -135,7 +180,7 @@ class CausalModel:
                 return Linearised.exact(link.mean(index))
             grad_v = self.predictor.gradient("v", points, self._step)
             first = products(self.first_stage.design(a[rows], controls), -grad_v)
-            shared = self.components.shared(z, self._f(z, controls))
+            shared = self.components.shared(z, self._f(z))
             own = self.components.own(members, grad_v + self._grad_z(z, controls))
             own += self.reference.beyond(v, grad_v) ** 2
             gain = link.derivative(index)[:, None]
@@ -145,60 +190,87 @@ class CausalModel:
         return answer
 
     def _under(self, a: Array, c: Array | None) -> Question:
-        every_c, link = self._controls(c, len(a)), self.outcome.link
-        reference = self.reference
-        if not link.is_linear:
-            reference = reference.thinned(_ROWS_UNDER_ACTIONS)
-        shifts = reference.v
-        if c is None:
-            by_controls = self.first_stage.mean(np.zeros((1, a.shape[1])), reference.c)
-            shifts = shifts + by_controls - reference.weights @ by_controls
-        # Gradients only carry errors, so the shifts' principal axes are enough to average them.
-        axes = reference.axes(shifts)
-
-        def mean_at(centres: Array, given: Array | None) -> Mean:
-            if link.is_linear:
-                return mean_of_sum(self.predictor, reference, centres, shifts, given)
-            parts = []
-            for rows in chunks(len(centres), 4 * len(shifts) * len(self.outcome.coef)):
-                z, own_c = centres[rows, None] + shifts, None if given is None else given[rows]
-                parts.append(mean_by_row(self.predictor, link, reference, z, own_c))
-            return Mean(*map(np.concatenate, zip(*parts, strict=True)))
-
         def answer(rows: slice) -> Linearised:
-            controls = every_c[rows]
-            centres = self.first_stage.mean(a[rows], controls)
-            mean = mean_at(centres, None if c is None else controls)
-            if self.outcome.covariance is None:
-                return Linearised.exact(mean.value)
-            grad_z = np.mean([self._grad_z(centres + shift, controls) for shift in axes], 0)
-            first = products(self.first_stage.design(a[rows], controls), grad_z * mean.gain)
-            if link.is_linear:
-                of_f = self.predictor.mask(lambda term: "z" in term.sources)
-                f = mean.gradient[:, of_f] @ self.outcome.coef[of_f]
-            else:
-                f = self._f(centres, controls)
-            shared = self.components.shared(centres, f, axes) * mean.gain
-            return Linearised(mean.value, np.hstack([mean.gradient, first]), shared)
+            actions, given = a[rows], _some(c, rows)
+            if self.direct is None:
+                return self._through_stages(actions, given).answer
+            distance = self.direct.support.distance(actions)
+            points = Points(self._controls(given, len(actions)), actions, averaged=c is None)
+            return self.direct.correct(
+                self._through_stages(actions, given, distance), points, distance
+            )
 
         return answer
 
-    def _contrast(self, count: int, before: Question, after: Question) -> Estimate:
-        estimate = self._estimate(
-            count, lambda rows: self.components.difference(after(rows), before(rows))
-        )
-        if estimate.limits is None:
-            return estimate
-        low, high = estimate.limits
-        return replace(estimate, limits=(low - high, high - low))
+    def _through_stages(
+        self, a: Array, c: Array | None, distance: Array | None = None
+    ) -> Prediction:
+        """Rep4Ex's theorem 2: the mean of f(E[Z | a, C] + V) over the reference rows."""
+        link, controls, averaged = self.outcome.link, self._controls(c, len(a)), c is None
+        # Averaged over controls that enter products, each reference row takes a path of its own.
+        by_row = averaged and self.reference.jointly
+        reference = self.reference
+        if not link.is_linear or (by_row and not self.outcome.is_straight):
+            reference = reference.thinned(_ROWS_UNDER_ACTIONS)
+        centres = self.first_stage.mean(a, controls, averaged)
 
-    def _estimate(self, count: int, question: Question) -> Estimate:
+        def shifts_at(actions: Array) -> Array:
+            if not averaged:
+                return reference.v
+            by_controls = self.first_stage.mean(actions, reference.c)
+            return reference.v + by_controls - (reference.weights @ by_controls)[..., None, :]
+
+        common = shifts_at(np.zeros((1, a.shape[1])))
+
+        def mean_of(rows: slice) -> Mean:
+            shifts, given = shifts_at(a[rows, None]) if by_row else common, _some(c, rows)
+            if link.is_linear:
+                return mean_of_sum(self.predictor, reference, centres[rows], shifts, given)
+            return mean_by_row(self.predictor, link, reference, centres[rows, None] + shifts, given)
+
+        mean = self._in_blocks(len(a), len(common) if by_row or not link.is_linear else 0, mean_of)
+        if self.outcome.covariance is None:
+            return Prediction(Linearised.exact(mean.value), mean.gain)
+
+        # Gradients only carry errors, so the shifts' principal axes are enough to average them.
+        axes = reference.axes(common)
+        grad_z = np.mean([self._grad_z(centres + shift, c) for shift in axes], 0)
+        first = products(self.first_stage.design(a, controls, averaged), grad_z * mean.gain)
+        of_f = self.predictor.mask(lambda term: term.sources == {"z"})
+        f = mean.gradient[:, of_f] @ self.outcome.coef[of_f] if link.is_linear else self._f(centres)
+        shared = self._shared(centres, c, f, axes)
+        if distance is not None:
+            shared = np.hstack([shared, self.components.of_first_stage(grad_z, distance)])
+        answer = Linearised(mean.value, np.hstack([mean.gradient, first]), shared * mean.gain)
+        return Prediction(answer, mean.gain)
+
+    def _in_blocks(self, count: int, rows_each: int, mean_of: Callable[[slice], Mean]) -> Mean:
+        """Keeps memory small where each of `count` answers takes `rows_each` rows of the design."""
+        size = max(_BLOCK_CELLS // max(rows_each * self._width, 1), 1)
+        parts = [mean_of(slice(start, start + size)) for start in range(0, max(count, 1), size)]
+        return Mean(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _contrast(self, count: int, before: Question, after: Question) -> Estimate:
+        def change(rows: slice) -> Linearised:
+            return self.components.difference(after(rows), before(rows))
+
+        return self._estimate(count, change, is_change=True)
+
+    def _estimate(self, count: int, question: Question, is_change: bool = False) -> Estimate:
         covariance = self.outcome.covariance
         value, variance = np.empty(count), np.full(count, np.nan)
-        for rows in chunks(count, len(self.outcome.coef) + self.first_stage.coef.size):
+        for rows in chunks(count, self._width):
             answer = question(rows)
             value[rows] = answer.value
             if covariance is not None:
                 variance[rows] = answer.variance(covariance)
-        stderr = np.sqrt(np.maximum(variance, 0))
-        return Estimate(value, stderr, self.outcome.link.limits, self.reference.units - 1)
+        link, stderr = self.outcome.link, np.sqrt(np.maximum(variance, 0))
+        limits = link.limits
+        if limits and is_change:
+            limits = (limits[0] - limits[1], limits[1] - limits[0])
+        value = np.clip(value, *limits) if limits else value
+        return Estimate(value, stderr, limits, self.reference.units - 1, not link.is_linear)
+
+
+def _some(c: Array | None, rows: slice) -> Array | None:
+    return None if c is None else c[rows]

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentiv.core.sample import Array, Sample, cluster_sums, some_rows
-from latentiv.linalg import gram, regress, residualise, whiten, whitener
+from latentiv.core.sample import Array, Sample, chunks, cluster_sums, some_rows
+from latentiv.linalg import gram, regress, residualise, root, whiten, whitener
 from latentiv.records import record
 from latentiv.stages.bases import difference_step
+from latentiv.stages.first_stage import FirstStage, expanded
 from latentiv.stages.outcome import OutcomeModel
-from latentiv.stages.terms import Points
+from latentiv.stages.terms import LinearPredictor, Points, Rows
 
 # Calibrated factors, each on one measured quantity.
 _DISAGREEMENT = 1.5  # of the members at a row, which misses the error that they share
@@ -62,7 +63,8 @@ class VarianceComponents:
     `slope_sd` is the doubt about f's slope along each of them. `error` is the covariance of the
     latents' error, `error_share` its size against their variance, and `effect_share` what it does
     to f against f's variance. `curvature` and `spread` are the sds of f's curved part and of all
-    of f, and `level` and `line` its best linear approximation.
+    of f, and `level` and `line` its best linear approximation. The last two are roots of
+    covariances in the latents: of the modifiers' mean slope, and of the first stage's curved part.
     """
 
     centre: Array
@@ -76,27 +78,30 @@ class VarianceComponents:
     line: Array
     spread: float
     curvature: float
+    average_slope: Array | None = None
+    first_stage_curvature: Array | None = None
 
     @classmethod
     def of(
-        cls, outcome: OutcomeModel, z: Array, error: Array | None, sample: Sample
+        cls, outcome: OutcomeModel, first_stage: FirstStage, every: Rows, error: Array | None
     ) -> "VarianceComponents":
-        canonical = _canonical_axes(z, sample)
+        sample = expanded(every.sample, first_stage.chosen)
+        canonical = _canonical_axes(every.z, sample)
         axes, error = canonical.axes, _bounded_error(error, canonical)
-        centre = np.average(z, 0, sample.weights)
-        rows = some_rows(len(z), _MOST_ROWS, np.random.default_rng(0))
-        z, c, y, weights = z[rows], sample.c[rows], sample.y[rows], sample.weights[rows]
+        centre = np.average(every.z, 0, sample.weights)
+        rows = every.take(some_rows(len(every), _MOST_ROWS, np.random.default_rng(0)))
+        z, c, y, weights = rows.z, rows.sample.c, rows.sample.y, rows.sample.weights
 
         def sd(centred: Array) -> float:
             return float(np.sqrt(np.average(centred**2, weights=weights)))
 
-        effect, *_ = outcome.predictor(len(axes), c.shape[1])
-        f, position = effect.term(Points(c, z=z)) @ effect.coef, (z - centre) @ axes
+        predictor = outcome.predictor(len(axes), c.shape[1])
+        f, position = predictor.total("z", Points(c, z=z, averaged=True)), (z - centre) @ axes
         level = np.average(f, weights=weights)
         line = regress(position, f - level, weights)
         few = slice(None, None, len(z) // _GRADIENT_ROWS + 1)
         step = difference_step(z.std(0))
-        grad_z = effect.term.gradient(Points(c[few], z=z[few]), effect.coef, step)
+        grad_z = predictor.gradient("z", rows.points(few), step)
         error_in_f, spread = ((grad_z @ error) * grad_z).sum(1).mean(), sd(f - level)
 
         # The interval for a ratio has no bounds once its denominator may be zero.
@@ -114,6 +119,10 @@ class VarianceComponents:
             line=line,
             spread=spread,
             curvature=sd(f - level - position @ line),
+            average_slope=_error_of_average(predictor, every, centre)
+            if outcome.modifiers
+            else None,
+            first_stage_curvature=_first_stage_curvature(first_stage, rows),
         )
 
     def shared(self, centres: Array, index: Array, shifts: Array | None = None) -> Array:
@@ -132,6 +141,21 @@ class VarianceComponents:
                 outside * self.spread * _TREND_BEYOND,
             ]
         )
+
+    def of_average(self, z: Array) -> Array:
+        """The error from averaging a modified effect over a sample, and not the population."""
+        return z[:, :0] if self.average_slope is None else (z - self.centre) @ self.average_slope
+
+    def of_first_stage(self, grad_z: Array, distance: Array) -> Array:
+        """The error from continuing the first stage's curves this far outside the actions."""
+        if self.first_stage_curvature is None:
+            return grad_z[:, :0]
+        # Where the fitted f is flat, the true one need not be.
+        typical = np.linalg.norm(self.first_stage_curvature.T @ self.axes) * self.spread
+        errors = np.column_stack(
+            [grad_z @ self.first_stage_curvature, np.full(len(grad_z), _FLAT_ERROR * typical)]
+        )
+        return _CURVE_BEYOND * distance[:, None] * errors
 
     def own(self, members: Array, grad_z: Array) -> Array:
         """The variance that reading the latents adds to an answer with this gradient in them."""
@@ -179,3 +203,28 @@ def _bounded_error(error: Array | None, canonical: _Canonical) -> Array:
     sizes, turn = np.linalg.eigh(to_v.T @ error @ to_v)
     back = turn.T @ np.linalg.inv(to_v)
     return back.T * sizes.clip(0, 1) @ back
+
+
+def _error_of_average(predictor: LinearPredictor, rows: Rows, centre: Array) -> Array:
+    sample, step = rows.sample, difference_step(rows.z.std(0))
+    at_centre = Rows(sample, np.broadcast_to(centre, rows.z.shape), rows.v)
+    blocks = chunks(len(rows), len(predictor.coef))
+    slopes = np.concatenate([predictor.gradient("z", at_centre.points(b), step) for b in blocks])
+    weights = sample.weights / sample.weights.sum()
+    sums = cluster_sums(weights[:, None] * (slopes - weights @ slopes), sample.clusters)
+    return root(sums.T @ sums)
+
+
+def _first_stage_curvature(first_stage: FirstStage, rows: Rows) -> Array | None:
+    """Of the part that is no line in the instruments; a product with a control is a line."""
+    curved = tuple(
+        term
+        for term in first_stage.chosen
+        if sum(1 + factor.level for factor in term.factors if factor.source == "a") > 1
+    )
+    if not curved:
+        return None
+    straight = tuple(term for term in first_stage.chosen if term not in curved)
+    weights = rows.sample.weights
+    left = residualise(rows.z - rows.v, expanded(rows.sample, straight).exogenous[:, :-1], weights)
+    return root(gram(left, left, weights))

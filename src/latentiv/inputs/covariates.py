@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from latentiv.core import limits
+from latentiv.core.sample import Source, Variable
 from latentiv.errors import InputError, nearest
 from latentiv.inputs import frames
 from latentiv.inputs.rank import independent_columns, standardize
@@ -76,6 +77,29 @@ class CovariateSchema:
         """One name for each column of the encoded matrix."""
         every = [name for column in self.columns for name in column.encoded_names]
         return [every[position] for position in self.kept]
+
+    def variables(self, source: Source) -> list[Variable]:
+        """Each of the user's columns with its columns of the encoded matrix."""
+        widths = [len(column.encoded_names) for column in self.columns]
+        owner = np.repeat(np.arange(len(widths)), widths)[self.kept]
+        return [
+            Variable(name, source, tuple(np.flatnonzero(owner == position).tolist()))
+            for position, name in enumerate(self.names)
+        ]
+
+    def find(self, wanted: Sequence[str], what: str) -> tuple[str, ...]:
+        """The names of some columns, given in any letter case or, for an array, by position."""
+        known = {name.strip().casefold(): name for name in self.given}
+        known |= {} if self.named else {str(j): name for j, name in enumerate(self.given)}
+        found = []
+        for name in wanted:
+            if name not in self.given and name.strip().casefold() not in known:
+                raise InputError(
+                    f"The {what} {name!r} is not among the {self.role} "
+                    f"({frames.quoted(self.given) or 'none'}).{nearest(name, self.given)}"
+                )
+            found.append(name if name in self.given else known[name.strip().casefold()])
+        return tuple(found)
 
     def read(self, data: Any) -> tuple[pd.DataFrame, pd.Index | None]:
         """The used columns of new rows, matched by name or else by position, and the row labels."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from latentiv.linalg import independent
+
 # The fraction of a column's variance below which its own part is taken for rounding. It lets a
 # collinear column through neither float32 nor a file written with six digits.
 OWN_VARIANCE = 1e-10
@@ -32,19 +34,7 @@ def standardize(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ..
 
 
 def independent_columns(values: np.ndarray, weights: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """Which standardized columns are not explained by `prior` and the kept columns to their left.
-
-    A Cholesky factorization that skips vanishing pivots; unlike a pivoted one, it always keeps the
-    first of two equal columns.
-    """
+    """Which standardized columns add to `prior` and the kept columns to their left."""
     rooted = np.hstack([prior, values])
     rooted *= np.sqrt(weights / weights.sum())[:, None]
-    gram = rooted.T @ rooted
-    factor = np.zeros_like(gram)
-    keep = np.zeros(len(gram), dtype=bool)
-    for j in range(len(gram)):
-        own = gram[j:, j] - factor[j:, :j] @ factor[j, :j]
-        if own[0] > OWN_VARIANCE:
-            keep[j] = True
-            factor[j:, j] = own / np.sqrt(own[0])
-    return keep[prior.shape[1] :]
+    return independent(rooted.T @ rooted, OWN_VARIANCE)[prior.shape[1] :]

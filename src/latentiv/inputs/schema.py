@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from latentiv.core.sample import Variable
 from latentiv.core.support import ActionSupport
 from latentiv.errors import InputError
 from latentiv.inputs import rows as row_tools
@@ -49,6 +50,10 @@ class Schema:
     clusters: int | None
     weighted: bool
     notes: tuple[str, ...]
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return (*self.instruments.variables("a"), *self.controls.variables("c"))
 
     def read(self, **inputs: Any) -> NewRows:
         """Encode new `instruments`, `controls` and features, which go by any other keyword.

@@ -1,6 +1,11 @@
 """One Kedro pipeline for each stage. The nodes only call what `LatentIV.fit` calls."""
 
-SHARED_SETTINGS = ("latent_dim", "effort", "device", "random_state")
+SHARED_SETTINGS = ("latent_dim", "effort", "device", "random_state", "first_stage")
+
+# Whether terms are chosen depends on the second stage, but any second stage can go on from the
+# result. So the nodes before it read these settings, and their tags keep them out of the lineage.
+LOOK_AHEAD = ("second_stage", "modifiers")
+REUSABLE = [f"reusable.model.{name}" for name in LOOK_AHEAD]
 
 
 def wiring(*entries: str, settings: tuple[str, ...] = ()) -> dict[str, str]:

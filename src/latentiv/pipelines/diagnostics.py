@@ -16,7 +16,7 @@ def check_assumptions(
     options: ModelOptions, schema: Schema, model: CausalModel, sample: Sample, latents: Latents
 ) -> tuple[Diagnostics, LatentIV]:
     checks = steps.check_assumptions(
-        sample, latents, model, options.second_stage, options.context()
+        sample, latents, model, options.second_stage, options.context(schema=schema)
     )
     return checks, LatentIV.from_parts(options, schema, model, checks)
 

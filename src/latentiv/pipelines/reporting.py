@@ -10,12 +10,12 @@ from latentiv.diagnostics import Diagnostics
 from latentiv.estimator.latent_iv import LatentIV
 from latentiv.reporting import action_curves, render_report, report_figures
 
-_REPORTED_SCORES = ("latent_r2", "effect_error", "shifted_error", "do_error")
+_REPORTED_SCORES = ("latent_r2", "effect_error", "shifted_error", "do_error", "tried_error")
 
 
 def summarize(model: LatentIV, checks: Diagnostics) -> tuple[pd.DataFrame, dict[str, Any]]:
     schema, table = model.schema_, model.summary()
-    effects = {"treatment": table.treatments, "action": table.actions}
+    effects = {"treatment": table.treatments, "action": table.actions, "modifier": table.modifiers}
     summary = {
         "outcome": schema.outcome.name,
         "rows": schema.rows,
@@ -23,6 +23,8 @@ def summarize(model: LatentIV, checks: Diagnostics) -> tuple[pd.DataFrame, dict[
         "latent_dim": model.latent_dim_,
         "verdict": checks.verdict,
         "headline": checks.headline,
+        "estimand": table.estimand,
+        "terms": table.terms,
         "checks": checks.frame().to_dict("index"),
         "effects": {
             kind: frame[["estimate", "stderr", "lower", "upper"]].to_dict("index")

@@ -18,7 +18,6 @@ from latentiv.pipelines import first_stage, second_stage, wiring
 from latentiv.project.method import Method
 from latentiv.project.parameters import Simulation
 from latentiv.simulation import Truth, predict_test_rows, simulate
-from latentiv.stages.outcome import OutcomeModel
 
 SETTINGS = ("params:simulation", "params:method")
 
@@ -37,10 +36,10 @@ def simulate_cell(simulation: Simulation, method: Method) -> tuple[Sample, Schem
 
 
 def learn_cell_latents(
-    sample: Sample, truth: Truth, simulation: Simulation, method: Method
+    sample: Sample, schema: Schema, truth: Truth, simulation: Simulation, method: Method
 ) -> tuple[Encoder, Latents, dict[str, list[float]]]:
     encoder = method.build("encoder")
-    context = ModelOptions(**_shared_settings(simulation, method)).context()
+    context = ModelOptions(**_shared_settings(simulation, method)).context(schema=schema)
     if method.oracle_start:
         learned = encoder.fit(sample, context, oracle=truth.z)
     else:
@@ -56,12 +55,14 @@ def score_cell_latents(
     return measure_latents(encoder.encode(x, controls), truth, losses)
 
 
+def fit_cell_first_stage(simulation: Simulation, method: Method, **entries: Any) -> tuple[Any, ...]:
+    return first_stage.fit_first_stage(**entries, **_shared_settings(simulation, method))
+
+
 def fit_cell_second_stage(
     simulation: Simulation, method: Method, **entries: Any
-) -> tuple[OutcomeModel, CausalModel, dict[str, list[float]]]:
-    return second_stage.fit_second_stage(
-        **entries, **_shared_settings(simulation, method), second_stage=method.build("second_stage")
-    )
+) -> tuple[Any, ...]:
+    return second_stage.fit_second_stage(**entries, **_shared_settings(simulation, method))
 
 
 def score_cell_effects(schema: Schema, model: CausalModel, truth: Truth) -> dict[str, Any]:
@@ -72,7 +73,12 @@ def score_cell_effects(schema: Schema, model: CausalModel, truth: Truth) -> dict
 def _shared_settings(simulation: Simulation, method: Method) -> dict[str, Any]:
     """As in the papers, every method is told the latent dimension."""
     latent_dim = simulation.instruments if method.features == "instruments" else simulation.latents
-    return {"latent_dim": latent_dim, "effort": method.effort, "random_state": simulation.seed}
+    return {
+        "latent_dim": latent_dim,
+        "effort": method.effort,
+        "random_state": simulation.seed,
+        "second_stage": method.build("second_stage") or "auto",
+    }
 
 
 def create_latents_pipeline() -> Pipeline:
@@ -81,7 +87,7 @@ def create_latents_pipeline() -> Pipeline:
             Node(simulate_cell, [*SETTINGS], ["sample", "schema", "truth"], name="simulate_cell"),
             Node(
                 learn_cell_latents,
-                ["sample", "truth", *SETTINGS],
+                ["sample", "schema", "truth", *SETTINGS],
                 ["encoder", "latents", "encoder_losses"],
                 name="learn_cell_latents",
             ),
@@ -96,12 +102,18 @@ def create_latents_pipeline() -> Pipeline:
 
 
 def create_pipeline() -> Pipeline:
-    stages = ("encoder", "latents", "control_variables", "sample", "first_stage")
     effects = [
         Node(
+            fit_cell_first_stage,
+            wiring("latents", "sample", "schema", *SETTINGS),
+            ["first_stage", "first_stage_terms"],
+            name="fit_cell_first_stage",
+        ),
+        first_stage.CONTROL_VARIABLES,
+        Node(
             fit_cell_second_stage,
-            wiring(*stages, "params:progress", *SETTINGS),
-            ["second_stage", "causal_model", "second_stage_losses"],
+            second_stage.ENTRIES | wiring(*SETTINGS),
+            second_stage.OUTPUTS,
             name="fit_cell_second_stage",
         ),
         Node(
@@ -111,4 +123,4 @@ def create_pipeline() -> Pipeline:
             name="score_cell_effects",
         ),
     ]
-    return create_latents_pipeline() + first_stage.create_pipeline() + Pipeline(effects)
+    return create_latents_pipeline() + Pipeline(effects)

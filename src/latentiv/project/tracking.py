@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_MOST_ERROR_LETTERS = 2000
+_MOST_TAG_LETTERS = 2000
 
 
 class TrackingHook:
@@ -88,7 +88,7 @@ class TrackingHook:
         if run:
             with self._attempt():
                 if error:
-                    run.set_tag("error", error[:_MOST_ERROR_LETTERS])
+                    run.set_tag("error", error[:_MOST_TAG_LETTERS])
                 run.end(status)
         if self._failures:
             logger.warning(
@@ -125,6 +125,10 @@ def _log_entry(run: "TrackedRun", kind: str | None, path: Path) -> None:
             run.log_artifact(path)
         case "curves":
             run.log_curves({f"loss.{k}": v for k, v in json.loads(path.read_bytes()).items()})
+        case "terms":
+            for stage, terms in json.loads(path.read_bytes()).items():
+                run.set_tag(f"terms.{stage}", ", ".join(terms)[:_MOST_TAG_LETTERS] or "lines")
+            run.log_artifact(path)
         case "artifact":
             run.log_artifact(path)
         case "model":

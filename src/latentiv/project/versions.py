@@ -82,7 +82,11 @@ def _current_settings(catalog: DataCatalog) -> dict[str, Any]:
 
 def _settings_of(node: Node, current: Lineage) -> dict[str, Any]:
     given = tuple(f"{name.removeprefix('params:')}." for name in node.inputs if is_parameter(name))
-    return {name: value for name, value in current.settings.items() if f"{name}.".startswith(given)}
+    return {
+        name: value
+        for name, value in current.settings.items()
+        if f"{name}.".startswith(given) and f"reusable.{name}" not in node.tags
+    }
 
 
 def _keep(name: str, entry: AtomicDataset[Any], current: Lineage) -> Lineage:

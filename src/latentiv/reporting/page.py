@@ -75,7 +75,7 @@ def render_report(
         checks=fitted.checks_,
         questions=QUESTIONS,
         summary=summary,
-        is_linear=fitted.model_.linear_coefficients() is not None,
+        is_linear=fitted.model_.outcome.is_straight and fitted.model_.outcome.link.is_linear,
         is_chance=sample.binary,
         latents=list(fitted.get_feature_names_out()),
         keeps_features=keeps_features,

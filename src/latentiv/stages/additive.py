@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentiv.core.sample import Array, Sample, chunks
+from latentiv.core.sample import Array, chunks
 from latentiv.stages.evidence import Moments, weigh_groups
 from latentiv.stages.links import Link
 from latentiv.stages.outcome import OutcomeModel, outcome_terms
 from latentiv.stages.random_features import Profile, RandomFeatureBasis
-from latentiv.stages.terms import Points, Term, design_of
+from latentiv.stages.terms import Rows, Term, design_of
 
 
 class _Entry(NamedTuple):
@@ -34,24 +34,6 @@ _FLAT_PRIOR = 1e4  # for each control, which any shrinkage would leave confoundi
 
 
 @dataclass(frozen=True)
-class Rows:
-    """A sample with its latents and control variables."""
-
-    sample: Sample
-    z: Array
-    v: Array
-
-    def __len__(self) -> int:
-        return len(self.z)
-
-    def take(self, rows: Array | slice) -> "Rows":
-        return Rows(self.sample.take(rows), self.z[rows], self.v[rows])
-
-    def points(self, rows: Array | slice = slice(None)) -> Points:
-        return Points(self.sample.c[rows], self.sample.a[rows], self.z[rows], self.v[rows])
-
-
-@dataclass(frozen=True)
 class Additive:
     """An outcome model, with its two functions at hand."""
 
@@ -64,12 +46,16 @@ class Additive:
 
 @dataclass(frozen=True)
 class Prior:
-    """`line` is the prior variance of f's line. `design_effect` rows count as one."""
+    """`line` is the prior variance of f's line, and `design_effect` rows count as one.
+
+    The `chosen` terms are as free of any prior as the controls.
+    """
 
     link: Link
     line: float
     design_effect: float
     rounds: int
+    chosen: tuple[Term, ...]
 
 
 class _Group(NamedTuple):
@@ -92,14 +78,17 @@ def fit_additive(
     target, weights = _working_response(rows, link, previous)
     weights = weights / prior.design_effect
     level = np.average(target, weights=weights)
-    products = _products(outcome_terms(effect, control), rows, target - level, weights)
+    products = _products(
+        outcome_terms(effect, control, prior.chosen), rows, target - level, weights
+    )
     total, means = products[-2, -2], products[-2, :-2] / products[-2, -2]
     xx = products[:-2, :-2] - total * np.outer(means, means)
     count = len(rows) / prior.design_effect
     moments = Moments(xx, products[-1, :-2], products[-1, -1], count, link.dispersion)
 
     groups = [*_groups(effect, prior.line), *_groups(control, _CONTROL_LINE_PRIOR)]
-    groups.append(_Group(controls, "line", _FLAT_PRIOR * max(controls, 1)))
+    free = len(xx) - sum(group.width for group in groups)
+    groups.append(_Group(free, "line", _FLAT_PRIOR * max(free, 1)))
     widths = [group.width for group in groups]
     owner = np.repeat(range(len(groups)), widths)
     energy = np.bincount(owner, np.diag(xx), len(groups)) / total
@@ -114,7 +103,7 @@ def fit_additive(
     variances = posterior.variances[owner]
     coef = np.append(posterior.coef[variances > 0], level - means @ posterior.coef)
     penalty = np.append(posterior.noise * prior.design_effect / variances[variances > 0], 0.0)
-    outcome = OutcomeModel(effect, control, coef, penalty, link=link)
+    outcome = OutcomeModel(effect, control, coef, penalty, link=link, chosen=prior.chosen)
     of_effect, of_control, *_ = outcome.predictor(rows.z.shape[1], controls)
     return Additive(effect, control, of_effect.coef, of_control.coef, outcome)
 

@@ -1,145 +1,66 @@
-"""The default second stage: an additive control function whose shape is chosen by evidence."""
-
-from dataclasses import dataclass, replace
+"""The default second stage: the IV moments, and a control function where the data allow one."""
 
 import numpy as np
 
-from latentiv.core.sample import Array, Context, Sample, cluster_sums, some_rows
-from latentiv.linalg import gram, residualise, whiten, whitener
-from latentiv.stages.additive import Additive, Prior, Rows, fit_additive
-from latentiv.stages.first_stage import FirstStage
-from latentiv.stages.links import link_for
+from latentiv.core.sample import Array, Context, Sample
+from latentiv.linalg import canonical, residualise
+from latentiv.stages.control_function import fit_control_function
+from latentiv.stages.first_stage import FirstStage, expanded
+from latentiv.stages.independence import is_independent
+from latentiv.stages.iv_moments import fit_iv_moments, misfit
 from latentiv.stages.outcome import OutcomeModel
-from latentiv.stages.random_features import Family, Frame, RandomFeatureBasis, draw_basis
-from latentiv.stages.sandwich import joint_covariance
+from latentiv.stages.selection.choices import is_observed, second_stage_terms
+from latentiv.stages.terms import Rows
 
-_EFFECT = [
-    Family("step", 0.6, 1.0),
-    Family("step", 1.5, 1.5),
-    Family("step", 4.0, 1.5),
-    Family("square"),
-    Family("wave", 2.5, 0.7, isotropy=0.01),
-]
-_CONTROL = [
-    Family("step", 0.7, 0.7),
-    Family("step", 2.0, 1.5),
-    Family("square"),
-    Family("wave", 2.5, 0.5, isotropy=0.01),
-]
-# The prior variance of f's line, as a share of the outcome's. It is hardly shrunk, except beside
-# steps alone: those can rise as a line does, so it must earn the right to keep rising outside.
-_LINE_ALONE, _LINE_BESIDE_STEPS = 2.0, 0.006
-# Curvature below this share of f's variance is what a good encoder's error would cause by itself.
-_LEAST_CURVATURE = 0.002
-_STRONG_R_SQUARED = 0.1  # of the first stage, in the direction that the instruments move most
-_NEWTON_STEPS = 3  # from a constant; each later fit takes one more
-_ROWS_PER_FEATURE = 15  # of a family, beyond the first few
-_GRADIENT_ROWS = 2_000  # enough to tell the directions in which a function curves
-
-
-@dataclass(frozen=True)
-class _Budget:
-    """One fit for each of `sizes`, the features in a family. Only the last uses all `rows`."""
-
-    sizes: tuple[int, ...]
-    rounds: int
-    rows: int
-
-
-_BUDGETS = {
-    "quick": _Budget((16, 32), 4, 50_000),
-    "standard": _Budget((28, 36, 80), 7, 200_000),
-    "thorough": _Budget((48, 64, 64, 160), 10, 500_000),
-}
+_ENCODER_MISFIT = 0.02  # of the outcome's variance, which an encoder's error may cause
+_WEAK_F = 10.0  # below it, spare instruments pull a control function towards least squares
 
 
 class AutoStage:
-    """Y = f(Z) + h(V) + controls, each function a line plus the families that earn a place.
+    """A control function is 2SLS with more instruments (Guo and Small 2016): functions of V.
 
-    Each fit draws its random features along the directions in which the one before it curved. A
-    binary outcome gets a logit link.
+    They sharpen the answer and trace a curved effect, but hold only if V is independent of the
+    instruments and controls. So they are used where that survives a test, where they add something,
+    and where the result still meets the IV moments.
     """
 
     def fit(
         self, z: Array, v: Array, sample: Sample, first_stage: FirstStage, context: Context
     ) -> OutcomeModel:
-        budget, rng, dim = _BUDGETS[context.effort], context.rng("second stage"), z.shape[1]
-        everything = Rows(replace(sample, x=sample.x[:, :0]), z, v)
-        many = everything.take(some_rows(len(sample), budget.rows, rng))
-        few = many.take(some_rows(len(many), budget.rows // 10, rng))
-        of_z = _frame(few.z, few.sample.weights, 0.0)
-        # A V of mere rounding error must not be blown up to unit variance.
-        of_v = _frame(few.v, few.sample.weights, 1e-5 * few.z.std(0))
-        prior = Prior(link_for(sample.y), _LINE_ALONE, _design_effect(many), budget.rounds)
-
-        effect_families, control_families = _EFFECT, _CONTROL
-        effect_law = control_law = np.eye(dim)
-        fitted: Additive | None = None
-        for number, size in enumerate(budget.sizes, 1):
-            rows = many if number == len(budget.sizes) else few
-            for_dimension = size * min(1.6, (1 + dim) / 4)  # more latents have more directions
-            count = int(min(for_dimension, 8 + len(rows) / _ROWS_PER_FEATURE))
-            effect = draw_basis(effect_families, of_z, effect_law, count, rng)
-            control = draw_basis(control_families, of_v, control_law, count, rng)
-            for _ in range(1 if fitted or prior.link.is_linear else _NEWTON_STEPS):
-                fitted = fit_additive(effect, control, rows, prior, fitted)
-            assert fitted is not None
-            effect_law = _gradient_covariance(fitted.effect, few.z, fitted.effect_coef, of_z)
-            control_law = _gradient_covariance(fitted.control, few.v, fitted.control_coef, of_v)
-            if number == len(budget.sizes) - 1:
-                found = fitted.effect.profiles if _is_curved(fitted, few.z) else []
-                if set(found) == {"line", "step"} and _is_strong(few):
-                    prior = replace(prior, line=_LINE_BESIDE_STEPS)
-                effect_families = [f for f in _EFFECT if f.profile in found]
-                control_families = [f for f in _CONTROL if f.profile in fitted.control.profiles]
-                if not effect_families and not control_families:
-                    many = everything  # lines alone are cheap on any number of rows
-        assert fitted is not None
-        covariance = joint_covariance(fitted.outcome, many.z, many.v, many.sample)
-        return replace(fitted.outcome, covariance=covariance)
+        rows, observed = Rows.of(sample, z, v), is_observed(z, sample)
+        independent = _may_use_control_function(rows, first_stage, observed)
+        chosen = second_stage_terms(rows, first_stage, context, observed, independent)
+        if not independent:
+            return fit_iv_moments(rows, first_stage, chosen, may_curve=True)
+        outcome = fit_control_function(rows, first_stage, chosen, context)
+        if not outcome.link.is_linear:
+            return outcome
+        if not _draws_on_v(outcome):
+            return fit_iv_moments(rows, first_stage, chosen, may_curve=False)
+        if (missed := misfit(outcome, rows)) > (0.0 if observed else _ENCODER_MISFIT):
+            # The confounder may act differently at different A, which only the outcome shows.
+            chosen = second_stage_terms(rows, first_stage, context, observed, independent=False)
+            plain = fit_iv_moments(rows, first_stage, chosen, may_curve=True)
+            return plain if misfit(plain, rows) < missed / 2 else outcome
+        return outcome
 
 
-def _frame(points: Array, weights: Array, least_sd: Array | float) -> Frame:
-    mean, scale = np.average(points, 0, weights), np.maximum(points.std(0), least_sd)
-    scaled = (points - mean) / scale
-    covariance = gram(scaled, scaled, weights) + 1e-9 * np.eye(len(scale))
-    return Frame(mean, whitener(covariance) / scale[:, None])
+def _draws_on_v(outcome: OutcomeModel) -> bool:
+    """With lines alone, a control function is two-stage least squares."""
+    of_z = (term for term in outcome.chosen if "z" in term.sources)
+    smooth = any(factor.level for term in of_z for factor in term.factors)
+    return smooth or not (outcome.is_straight and outcome.control_basis.straight)
 
 
-def _design_effect(rows: Rows) -> float:
-    """How many rows are worth one independent row, given unequal weights and clusters."""
-    sample = rows.sample
-    weights = sample.weights / sample.weights.mean()
-    if sample.clusters is None:
-        return float(np.mean(weights**2))
-    lines = whiten(np.hstack([rows.z, rows.v]), sample.c, weights)
-    scores = np.tanh(lines) * residualise(sample.y, np.hstack([lines, sample.c]), weights)[:, None]
-    clustered = (cluster_sums(scores * weights[:, None], sample.clusters) ** 2).sum()
-    return max(float(clustered / (weights @ scores**2 + 1e-300).sum()), 1.0)
-
-
-def _is_strong(rows: Rows) -> bool:
-    """Under weak instruments a tight prior, and not the data, would settle the effect's slope."""
-    weights = rows.sample.weights
-    free = residualise(rows.z, rows.sample.c, weights)
-    white = whitener(gram(free, free, weights))
-    unexplained = np.linalg.eigvalsh(white @ gram(rows.v, rows.v, weights) @ white)[0]
-    return bool(1 - unexplained > _STRONG_R_SQUARED)
-
-
-def _is_curved(fitted: Additive, z: Array) -> bool:
-    effect = fitted.effect(z) @ fitted.effect_coef
-    curve = residualise(effect, z - z.mean(0), np.ones(len(z)))
-    return bool(curve.var() > _LEAST_CURVATURE * effect.var())
-
-
-def _gradient_covariance(
-    basis: RandomFeatureBasis, points: Array, coef: Array, frame: Frame
-) -> Array:
-    """The covariance of a fitted function's gradient in the frame, with a mean variance of 1."""
-    identity = np.eye(len(frame.mean))
-    if basis.straight:
-        return identity
-    gradients = basis.gradient(points[:: len(points) // _GRADIENT_ROWS + 1], coef)
-    covariance = np.cov(np.linalg.solve(frame.axes, gradients.T)).reshape(identity.shape)
-    return covariance * len(covariance) / (np.trace(covariance) + 1e-300)
+def _may_use_control_function(rows: Rows, first_stage: FirstStage, observed: bool) -> bool:
+    sample = expanded(rows.sample, first_stage.chosen)
+    z, a = (residualise(values, sample.c, sample.weights) for values in (rows.z, sample.a))
+    r_squared, count = canonical(z / z.std(0), a, sample.weights)[0] ** 2, a.shape[1]
+    f = r_squared / np.maximum(1 - r_squared, 1e-12) * (len(rows) - count) / count
+    if f[0] < _WEAK_F and count > z.shape[1] + 1:
+        return False
+    # A learned latent that is hardly moved is mostly the encoder's error. That looks like
+    # dependence, and the moments alone would give it any slope at all.
+    return (f[-1] < _WEAK_F <= f[0] and not observed) or is_independent(
+        rows, first_stage.chosen, observed
+    )

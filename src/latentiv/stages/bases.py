@@ -48,10 +48,12 @@ class EmptyBasis(Basis):
 
 @record("coordinates")
 class Coordinates(Basis):
-    """The points as they are."""
+    """Some of the points' columns as they are, or all of them."""
+
+    columns: Array | None = None
 
     def __call__(self, points: Array) -> Array:
-        return points
+        return points if self.columns is None else points[:, self.columns]
 
 
 @record("linear_basis")

@@ -1,5 +1,6 @@
-"""The linear first stage: Z = M A + B C + constant + V."""
+"""The first stage, which is linear in its terms: Z = M φ(A, C) + V."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -7,37 +8,74 @@ import numpy as np
 from latentiv.core.sample import Array, Sample
 from latentiv.linalg import regress
 from latentiv.records import record
-from latentiv.stages.terms import CONTROLS, INSTRUMENTS, INTERCEPT, LinearPredictor, Points
+from latentiv.stages.terms import (
+    CONTROLS,
+    INSTRUMENTS,
+    INTERCEPT,
+    LinearPredictor,
+    Points,
+    Term,
+    design_of,
+)
+
+
+def instrument_terms(chosen: tuple[Term, ...]) -> list[Term]:
+    return [INSTRUMENTS, *(term for term in chosen if "a" in term.sources)]
+
+
+def control_terms(chosen: tuple[Term, ...]) -> list[Term]:
+    return [CONTROLS, *(term for term in chosen if term.sources == {"c"})]
+
+
+def expanded(sample: Sample, chosen: tuple[Term, ...]) -> Sample:
+    """The sample with the chosen terms' columns among its instruments and its controls."""
+    if not chosen:
+        return sample
+    points = Points(sample.c, sample.a)
+    a, c = (design_of(terms(chosen), points) for terms in (instrument_terms, control_terms))
+    return replace(sample, a=a, c=c)
 
 
 @record("first_stage")
 class FirstStage:
-    """`coef` has a row for each instrument, each control and the constant; a column per latent."""
+    """`coef` has a row for each column of the terms, and a column for each latent.
+
+    The terms are the instruments, the controls, the `chosen` curves and products of those, and the
+    intercept. `searched` tells whether any were looked for.
+    """
 
     coef: Array
     instruments: int
+    controls: int
+    chosen: tuple[Term, ...] = ()
+    searched: bool = False
 
     @classmethod
-    def fit(cls, z: Array, sample: Sample) -> "FirstStage":
+    def fit(cls, z: Array, sample: Sample, chosen: tuple[Term, ...] | None = None) -> "FirstStage":
         mean = np.average(z, 0, sample.weights)
-        coef = regress(sample.exogenous, z - mean, sample.weights)
+        coef = regress(expanded(sample, chosen or ()).exogenous, z - mean, sample.weights)
         coef[-1] += mean
-        return cls(coef, sample.a.shape[1])
+        return cls(coef, sample.a.shape[1], sample.c.shape[1], chosen or (), chosen is not None)
 
     @property
     def loadings(self) -> Array:
-        """M transposed: how each instrument moves each latent."""
+        """M transposed: how each instrument's line moves each latent."""
         return self.coef[: self.instruments]
 
-    def mean(self, a: Array, c: Array) -> Array:
-        """E[Z | A=a, C=c]."""
-        return self._predictor(Points(c, a))
+    @property
+    def varies_with_controls(self) -> bool:
+        """Whether what an action does to Z depends on the controls."""
+        return any(term.sources == {"a", "c"} for term in self.chosen)
 
-    def design(self, a: Array, c: Array) -> Array:
-        return self._predictor.design(Points(c, a))
+    def mean(self, a: Array, c: Array, averaged: bool = False) -> Array:
+        """E[Z | A=a, C=c], or its mean over the training rows' controls."""
+        return self.predictor(Points(c, a, averaged=averaged))
+
+    def design(self, a: Array, c: Array, averaged: bool = False) -> Array:
+        return self.predictor.design(Points(c, a, averaged=averaged))
 
     @cached_property
-    def _predictor(self) -> LinearPredictor:
-        controls = len(self.coef) - self.instruments - 1
-        example = Points(np.zeros((1, controls)), np.zeros((1, self.instruments)))
-        return LinearPredictor([INSTRUMENTS, CONTROLS, INTERCEPT], self.coef, example)
+    def predictor(self) -> LinearPredictor:
+        terms = [*instrument_terms(self.chosen), *control_terms(self.chosen), INTERCEPT]
+        example = Points(np.zeros((1, self.controls)), np.zeros((1, self.instruments)))
+        return LinearPredictor(terms, self.coef, example)

@@ -51,6 +51,13 @@ class IdentityLink(Link):
         return np.ones_like(index)
 
 
+@record("linear_probability_link")
+class LinearProbabilityLink(IdentityLink):
+    """For a binary outcome where the IV moments, which are additive, are all there is to go by."""
+
+    limits = (0.0, 1.0)
+
+
 @record("logit_link")
 class LogitLink(Link):
     limits = (0.0, 1.0)

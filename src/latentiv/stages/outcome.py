@@ -1,7 +1,7 @@
 """The additive outcome model that every second stage returns: f(z) + h(v) + controls."""
 
 from dataclasses import InitVar
-from typing import Protocol, runtime_checkable
+from typing import Literal, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -20,12 +20,24 @@ from latentiv.stages.terms import (
     design_of,
 )
 
+# A control function gives the effect on everyone. The IV moments alone give it for those whom the
+# instruments move: the compliers of a binary treatment, or else each as far as they are moved.
+Estimand = Literal["everyone", "compliers", "responders"]
+
 _WEAK_RIDGE = 1e-2  # enough to invert a network's collinear last layer, and a fraction of one row
 
 
-def outcome_terms(effect_basis: Basis, control_basis: Basis) -> list[Term]:
+def outcome_terms(
+    effect_basis: Basis, control_basis: Basis, chosen: tuple[Term, ...] = ()
+) -> list[Term]:
     effect = Term("effect", (Factor("z", effect_basis),))
-    return [effect, Term("control function", (Factor("v", control_basis),)), CONTROLS, INTERCEPT]
+    return [
+        effect,
+        Term("control function", (Factor("v", control_basis),)),
+        CONTROLS,
+        *chosen,
+        INTERCEPT,
+    ]
 
 
 def design_matrix(effect_basis: Basis, control_basis: Basis, z: Array, v: Array, c: Array) -> Array:
@@ -41,7 +53,8 @@ class OutcomeModel:
     that average one; None stands for a weak ridge. `plug_in` marks a stage that regressed Y on the
     bases at the first stage's fitted values. `covariance` covers `coef` followed by the first
     stage's coefficients; left at None, `steps.fit_second_stage` computes it from all rows.
-    `logistic=True` is short for the logit link.
+    `logistic=True` is short for the logit link. The default stage adds its `chosen` curves and
+    products, and says in `estimand` whose effect it found.
     """
 
     effect_basis: Basis
@@ -53,6 +66,8 @@ class OutcomeModel:
     losses: list[float] | None = None
     covariance: Array | None = None
     link: Link = IDENTITY
+    chosen: tuple[Term, ...] = ()
+    estimand: Estimand | None = None
 
     def __post_init__(self, logistic: bool) -> None:
         if logistic:
@@ -60,7 +75,19 @@ class OutcomeModel:
 
     @property
     def terms(self) -> list[Term]:
-        return outcome_terms(self.effect_basis, self.control_basis)
+        return outcome_terms(self.effect_basis, self.control_basis, self.chosen)
+
+    @property
+    def is_straight(self) -> bool:
+        """Whether the effect is a line in z, at any one value of the controls."""
+        first = (term.factors[0] for term in self.terms if "z" in term.sources)
+        return all(factor.basis.straight for factor in first)
+
+    @property
+    def modifiers(self) -> list[str]:
+        """The controls with which the effect varies."""
+        factors = (f for term in self.chosen if "z" in term.sources for f in term.factors)
+        return list(dict.fromkeys(factor.name for factor in factors if factor.source == "c"))
 
     @property
     def ridge(self) -> Array:

@@ -40,7 +40,7 @@ class RandomFeatures:
             case "square":
                 return heights**2
             case "wave":
-                return np.cos(heights.astype("f") + self.phases)
+                return np.cos(heights.astype("f", copy=False) + self.phases)
             case "step":
                 return np.tanh(self._squeezed(heights) * self.reach + self.phases)
 
@@ -51,12 +51,12 @@ class RandomFeatures:
             case "square":
                 return 2 * heights
             case "wave":
-                return -np.sin(heights.astype("f") + self.phases)
+                return -np.sin(heights.astype("f", copy=False) + self.phases)
             case "step":
                 return (1 - self.values(heights) ** 2) * (1 - self._squeezed(heights) ** 2)
 
     def _squeezed(self, heights: Array) -> Array:
-        return np.tanh(heights.astype("f") / self.reach)
+        return np.tanh(heights.astype("f", copy=False) / self.reach)
 
     def average(self, centres: Array, shifts: Array, weights: Array) -> Array:
         """Each function sees the shifts along one direction, so a histogram of those will do."""
@@ -72,19 +72,24 @@ class RandomFeatures:
             np.bincount(cells, (weights[:, None] * v).ravel(), _BINS * len(self)).reshape(_BINS, -1)
             for v in (np.ones_like(along), along)
         )
-        nodes = sums / np.maximum(mass, 1e-300)
-        blocks = chunks(len(centres), 16 * nodes.size)
+        nodes = (sums / np.maximum(mass, 1e-300)).astype("f")
+        heights, mass = heights.astype("f"), mass.astype("f")
+        blocks = chunks(len(centres), 64 * nodes.size)
         return np.concatenate(
-            [(self.values(heights[b, None] + nodes) * mass).sum(1) for b in blocks]
+            [np.einsum("ibf,bf->if", self.values(heights[b, None] + nodes), mass) for b in blocks]
         )
 
 
 @record("random_feature_basis")
 class RandomFeatureBasis(Basis):
-    """Groups of features of `points - mean`. The first group is the lines."""
+    """Groups of features of `points - mean`."""
 
     mean: Array
     groups: list[RandomFeatures]
+
+    @classmethod
+    def lines(cls, mean: Array, axes: Array) -> "RandomFeatureBasis":
+        return cls(mean, [RandomFeatures("line", axes, np.zeros(0), np.zeros(0))])
 
     @property
     def profiles(self) -> list[Profile]:
@@ -92,7 +97,7 @@ class RandomFeatureBasis(Basis):
 
     @property
     def straight(self) -> bool:
-        return len(self.groups) == 1
+        return self.profiles == ["line"]
 
     def __call__(self, points: Array) -> Array:
         centred = points - self.mean
@@ -147,8 +152,7 @@ def draw_basis(
     Their directions follow `gradient_covariance`, which is in the frame, with
     eigenvalues that average one.
     """
-    dim, unused = len(frame.mean), np.zeros(0)
-    groups = [RandomFeatures("line", frame.axes, unused, unused)]
+    dim, groups = len(frame.mean), RandomFeatureBasis.lines(frame.mean, frame.axes).groups
     for family in families:
         law = (1 - family.isotropy) * gradient_covariance + family.isotropy * np.eye(dim)
         values, axes = np.linalg.eigh(law)

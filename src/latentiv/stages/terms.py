@@ -1,30 +1,31 @@
 """Each stage is a sum of named terms. A term owns its columns, and so its coefficients."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from latentiv.core.sample import Array
+from latentiv.core.layers import Scaler
+from latentiv.core.sample import Array, Sample, Source
 from latentiv.records import record
 from latentiv.stages.bases import Basis, Coordinates
-
-Source = Literal["a", "c", "z", "v"]
 
 
 @dataclass(frozen=True)
 class Points:
     """Instruments, controls, latents and control variables, as far as some terms read them.
 
-    The last axis of each holds its columns, and the others broadcast.
+    The last axis of each holds its columns, and the others broadcast. With `averaged`, a term
+    gives its mean over the training rows' controls in place of its value at `c`.
     """
 
     c: Array
     a: Array | None = None
     z: Array | None = None
     v: Array | None = None
+    averaged: bool = False
 
     def __getitem__(self, source: Source) -> Array:
         return getattr(self, source)
@@ -32,10 +33,12 @@ class Points:
 
 @record("factor")
 class Factor:
-    """A basis of one of the model's variables."""
+    """A basis of one of the model's variables: of the user's column `name`, a line or a curve."""
 
     source: Source
     basis: Basis
+    name: str = ""
+    level: int = 0  # of the curve, in `splines.LEVELS`
 
     def __call__(self, points: Points) -> Array:
         values = points[self.source]
@@ -46,10 +49,17 @@ class Factor:
 
 @record("term")
 class Term:
-    """The products of its factors' columns. Without factors it is the intercept."""
+    """The products of its factors' columns. Without factors it is the intercept.
+
+    Factors of the controls come last, and their product is centred by `control_mean`, so that the
+    term averages to zero over them. Only the columns in `kept` are used, and `scaler` scales them.
+    """
 
     name: str
     factors: tuple[Factor, ...] = ()
+    control_mean: Array | None = None
+    kept: Array | None = None
+    scaler: Scaler | None = None
 
     @property
     def sources(self) -> set[Source]:
@@ -58,17 +68,34 @@ class Term:
     def __call__(self, points: Points) -> Array:
         if not self.factors:
             return np.ones((*points.c.shape[:-1], 1))
-        return reduce(products, (factor(points) for factor in self.factors))
+        return self._joined([f(points) for f in self.factors if f.source != "c"], points)
+
+    def of_controls(self, points: Points) -> Array:
+        return reduce(products, (f(points) for f in self.factors if f.source == "c"))
 
     def gradient(self, points: Points, coef: Array, step: Array) -> Array:
-        """The gradient of `self(points) @ coef` in the first factor's variable."""
-        (factor,) = self.factors
-        return factor.basis.gradient(points[factor.source], coef, step)
+        """The gradient of `self(points) @ coef` in the first factor's variable, z or v."""
+        first = self.factors[0]
+        values = points[first.source]
+        if len(self.factors) == 1 and self.kept is None:
+            return first.basis.gradient(values, coef, step)
+        here = self(points) @ coef
+        moved = (replace(points, **{first.source: values + move}) for move in np.diag(step))
+        return np.column_stack([self(there) @ coef - here for there in moved]) / step
 
     def average(self, points: Points, shifts: Array, weights: Array) -> Array:
         """The weighted mean of the columns as the first factor's variable takes each shift."""
-        (factor,) = self.factors
-        return factor.basis.average(points[factor.source], shifts, weights)
+        first = self.factors[0]
+        return self._joined([first.basis.average(points[first.source], shifts, weights)], points)
+
+    def _joined(self, blocks: list[Array], points: Points) -> Array:
+        if "c" in self.sources:
+            side = self.of_controls(points)
+            side = side if self.control_mean is None else side - self.control_mean
+            blocks = [*blocks, 0 * side if points.averaged else side]
+        columns = reduce(products, blocks)
+        columns = columns if self.kept is None else columns[..., self.kept]
+        return columns if self.scaler is None else (columns - self.scaler.mean) / self.scaler.scale
 
 
 INSTRUMENTS = Term("instruments", (Factor("a", Coordinates()),))
@@ -84,6 +111,30 @@ def products(left: Array, right: Array) -> Array:
 
 def design_of(terms: Sequence[Term], points: Points) -> Array:
     return np.hstack([term(points) for term in terms])
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A sample with its latents and control variables. Its features play no part."""
+
+    sample: Sample
+    z: Array
+    v: Array
+
+    @classmethod
+    def of(cls, sample: Sample, z: Array | None = None, v: Array | None = None) -> "Rows":
+        nothing = sample.a[:, :0]
+        z, v = (nothing if values is None else values for values in (z, v))
+        return cls(replace(sample, x=nothing), z, v)
+
+    def __len__(self) -> int:
+        return len(self.z)
+
+    def take(self, rows: Array | slice) -> "Rows":
+        return Rows(self.sample.take(rows), self.z[rows], self.v[rows])
+
+    def points(self, rows: Array | slice = slice(None)) -> Points:
+        return Points(self.sample.c[rows], self.sample.a[rows], self.z[rows], self.v[rows])
 
 
 class Part(NamedTuple):
@@ -127,3 +178,8 @@ class LinearPredictor:
         """The predictor's gradient in z or in v; `step` suits differences in the latents."""
         gradients = [part.term.gradient(points, part.coef, step) for part in self.reading(source)]
         return reduce(np.add, gradients, np.zeros(points[source].shape))
+
+
+def describe(terms: Sequence[Term]) -> dict[str, int]:
+    """Chosen terms by name, with how many columns each has."""
+    return {term.name: len(term.kept) for term in terms if term.kept is not None}

@@ -11,6 +11,7 @@ from latentiv.stages.first_stage import FirstStage
 from latentiv.stages.neural import NeuralStage
 from latentiv.stages.outcome import OutcomeModel
 from latentiv.stages.sandwich import joint_covariance
+from latentiv.stages.terms import Rows
 
 _COVARIANCE_DRAWS = 16
 
@@ -36,7 +37,9 @@ class Nonlinear2SLS(NeuralStage):
         draws = context.rng("2sls").choice(v, _COVARIANCE_DRAWS, p=shares)
         averaged = _Averaged(outcome.effect_basis, draws - draws.mean(0))
         as_plug_in = replace(outcome, effect_basis=averaged, plug_in=True)
-        return replace(outcome, covariance=joint_covariance(as_plug_in, z, v, sample))
+        return replace(
+            outcome, covariance=joint_covariance(as_plug_in, first_stage, Rows.of(sample, z, v))
+        )
 
 
 class _Averaged(Basis):

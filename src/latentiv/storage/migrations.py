@@ -40,6 +40,8 @@ _CONSTANTS_OF_1: dict[str, Fields] = {
 def _from_1(name: str, fields: Fields) -> tuple[str, Fields]:
     renamed = _FIELDS_OF_1.get(name, {})
     fields = {renamed.get(field, field): value for field, value in fields.items()}
+    if name == "first_stage":
+        fields["controls"] = len(fields["coef"]) - fields["instruments"] - 1
     if name == "outcome_model":
         fields["link"] = LOGIT if fields.pop("logistic") else IDENTITY
     return _NAMES_OF_1.get(name, name), fields | _CONSTANTS_OF_1.get(name, {})

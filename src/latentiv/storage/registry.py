@@ -9,7 +9,7 @@ from latentiv.records import build, is_declared
 _MODULES = (
     "latentiv.estimator.fitted",
     "latentiv.diagnostics.verdicts",
-    "latentiv.stages.auto",
+    "latentiv.estimator.steps",
     "latentiv.encoders.default.ensemble",
     "latentiv.encoders.linear",
     "latentiv.encoders.neural",

@@ -53,7 +53,13 @@ def _signature(fitted: Fitted) -> ModelSignature:
     return ModelSignature(
         inputs=Schema([ColSpec(AnyType(), name, required=False) for name in names]),
         outputs=Schema([ColSpec("double", name) for name in ("estimate", "lower", "upper")]),
-        params=ParamSchema([ParamSpec("do", "boolean", False), ParamSpec("level", "double", 0.95)]),
+        params=ParamSchema(
+            [
+                ParamSpec("do", "boolean", False),
+                ParamSpec("level", "double", 0.95),
+                ParamSpec("given", "string", ""),
+            ]
+        ),
     )
 
 

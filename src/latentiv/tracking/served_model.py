@@ -29,7 +29,7 @@ class ServedModel(PythonModel):
             features = model_input[list(names)]
         else:  # pixels, never paths: a request must not make the server open its files
             features = np.array(model_input["image"].tolist(), dtype=np.float32)
-        return self.model.estimate(features, controls, level)
+        return self.model.estimate(features, controls, level, params["given"] or None)
 
 
 set_model(ServedModel())

@@ -1,0 +1,89 @@
+"""At actions that were tried, E[Y | do(a)] is a plain regression, whatever the model says.
+
+So what the model leaves of Y is regressed on terms of A and C, and added back. The sum is right if
+either the model or that regression is, and it needs only randomisation where the terms are as many
+as the actions. Away from the actions that were tried, the addition fades and the model is left.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from latentiv.core.sample import Array, Sample
+from latentiv.core.support import ActionSupport
+from latentiv.inference.variance import Linearised
+from latentiv.linalg import gram, regress, root
+from latentiv.records import record
+from latentiv.stages.sandwich import Equations, sandwich
+from latentiv.stages.terms import CONTROLS, INSTRUMENTS, INTERCEPT, Points, Term, design_of
+
+# In sds of the actions. A fresh action from the training law seldom lies farther outside the old.
+_FADE = 0.5
+
+
+class Prediction(NamedTuple):
+    """The model's answers under some actions, and their derivative in the link's index."""
+
+    answer: Linearised
+    gain: Array
+
+
+@record("direct_regression")
+class DirectRegression:
+    """The addition is the terms' columns times `coef`, on the scale of the link's index.
+
+    `error` is a root of the covariance of `coef`. `absorbed` regresses the model's gradient on the
+    terms: that much of the model's error the addition undoes.
+    """
+
+    chosen: tuple[Term, ...]
+    coef: Array
+    error: Array
+    absorbed: Array
+    support: ActionSupport
+
+    @classmethod
+    def fit(
+        cls, sample: Sample, chosen: tuple[Term, ...], model: Prediction, support: ActionSupport
+    ) -> "DirectRegression":
+        """Without `absorbed`, which `absorbing` finds on fewer rows."""
+        design, weights = _design(chosen, Points(sample.c, sample.a)), sample.weights
+        gain, left = model.gain[:, 0], sample.y - model.answer.value
+        inverse = np.linalg.pinv(gram(design, design * model.gain, weights), hermitian=True)
+        coef = inverse @ gram(design, left[:, None], weights)[:, 0]
+        residuals, weights = left - gain * (design @ coef), weights / weights.mean()
+        if sample.clusters is None:
+            # A row pulls the fit towards itself by its leverage, and so hides that much noise.
+            leverage = ((design @ inverse) * design).sum(1) * gain * weights / len(sample)
+            noise = gain * np.sum(residuals**2) / np.sum(gain * (1 - leverage))
+            residuals = np.copysign(np.sqrt(residuals**2 + leverage * noise), residuals)
+
+        def equations(rows: Array) -> Equations:
+            weighted = design[rows] * weights[rows, None]
+            jacobian = weighted.T @ (design[rows] * gain[rows, None])
+            return Equations(weighted * residuals[rows, None], jacobian)
+
+        error = root(sandwich(equations, sample, len(coef), small_sample=True))
+        return cls(chosen, coef, error, np.zeros((len(coef), 0)), support)
+
+    def absorbing(self, sample: Sample, model: Prediction) -> "DirectRegression":
+        design, gain = _design(self.chosen, Points(sample.c, sample.a)), model.gain + 1e-300
+        absorbed = regress(design, model.answer.gradient / gain, sample.weights * gain[:, 0])
+        return replace(self, absorbed=absorbed)
+
+    def correct(self, model: Prediction, points: Points, distance: Array) -> Linearised:
+        """The model's answers at these actions, which lie `distance` sds outside those tried."""
+        answer, trust = model.answer, np.exp(-((distance[:, None] / _FADE) ** 2))
+        design = _design(self.chosen, points) * model.gain
+        value = answer.value + trust[:, 0] * (design @ self.coef)
+        if not answer.gradient.shape[1]:
+            return Linearised.exact(value)
+        # The model's noise is part of the regression's, so between the two their sum must not dip.
+        own = np.sqrt(trust * (2 - trust)) * (design @ self.error)
+        gradient = answer.gradient - trust * (design @ self.absorbed)
+        return Linearised(value, gradient, np.hstack([(1 - trust) * answer.shared, own]))
+
+
+def _design(chosen: tuple[Term, ...], points: Points) -> Array:
+    return design_of([INSTRUMENTS, CONTROLS, *chosen, INTERCEPT], points)

@@ -1,0 +1,144 @@
+"""An additive control function, Y = f(Z) + h(V) + terms, whose shape is chosen by evidence."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from latentiv.core.sample import Array, Context, cluster_sums, some_rows
+from latentiv.linalg import gram, residualise, whiten, whitener
+from latentiv.stages.additive import Additive, Prior, fit_additive
+from latentiv.stages.first_stage import FirstStage
+from latentiv.stages.links import link_for
+from latentiv.stages.outcome import OutcomeModel
+from latentiv.stages.random_features import Family, Frame, RandomFeatureBasis, draw_basis
+from latentiv.stages.sandwich import joint_covariance
+from latentiv.stages.terms import Rows, Term
+
+_EFFECT = [
+    Family("step", 0.6, 1.0),
+    Family("step", 1.5, 1.5),
+    Family("step", 4.0, 1.5),
+    Family("square"),
+    Family("wave", 2.5, 0.7, isotropy=0.01),
+]
+_CONTROL = [
+    Family("step", 0.7, 0.7),
+    Family("step", 2.0, 1.5),
+    Family("square"),
+    Family("wave", 2.5, 0.5, isotropy=0.01),
+]
+# The prior variance of f's line, as a share of the outcome's. It is hardly shrunk, except beside
+# steps alone: those can rise as a line does, so it must earn the right to keep rising outside.
+_LINE_ALONE, _LINE_BESIDE_STEPS = 2.0, 0.006
+# Curvature below this share of f's variance is what a good encoder's error would cause by itself.
+_LEAST_CURVATURE = 0.002
+_STRONG_R_SQUARED = 0.1  # of the first stage, in the direction that the instruments move most
+_NEWTON_STEPS = 3  # from a constant; each later fit takes one more
+_ROWS_PER_FEATURE = 15  # of a family, beyond the first few
+_GRADIENT_ROWS = 2_000  # enough to tell the directions in which a function curves
+
+
+@dataclass(frozen=True)
+class _Budget:
+    """One fit for each of `sizes`, the features in a family. Only the last uses all `rows`."""
+
+    sizes: tuple[int, ...]
+    rounds: int
+    rows: int
+
+
+_BUDGETS = {
+    "quick": _Budget((16, 32), 4, 50_000),
+    "standard": _Budget((28, 36, 80), 7, 200_000),
+    "thorough": _Budget((48, 64, 64, 160), 10, 500_000),
+}
+
+
+def fit_control_function(
+    everything: Rows, first_stage: FirstStage, chosen: tuple[Term, ...], context: Context
+) -> OutcomeModel:
+    """f and h are each a line plus the families of random features that earn a place.
+
+    Each fit draws its features along the directions in which the one before it curved. A binary
+    outcome gets a logit link.
+    """
+    budget, rng, dim = _BUDGETS[context.effort], context.rng("second stage"), everything.z.shape[1]
+    many = everything.take(some_rows(len(everything), budget.rows, rng))
+    few = many.take(some_rows(len(many), budget.rows // 10, rng))
+    of_z = _frame(few.z, few.sample.weights, 0.0)
+    # A V of mere rounding error must not be blown up to unit variance.
+    of_v = _frame(few.v, few.sample.weights, 1e-5 * few.z.std(0))
+    link = link_for(everything.sample.y)
+    prior = Prior(link, _LINE_ALONE, _design_effect(many), budget.rounds, chosen)
+
+    effect_families, control_families = _EFFECT, _CONTROL
+    effect_law = control_law = np.eye(dim)
+    fitted: Additive | None = None
+    for number, size in enumerate(budget.sizes, 1):
+        rows = many if number == len(budget.sizes) else few
+        for_dimension = size * min(1.6, (1 + dim) / 4)  # more latents have more directions
+        count = int(min(for_dimension, 8 + len(rows) / _ROWS_PER_FEATURE))
+        effect = draw_basis(effect_families, of_z, effect_law, count, rng)
+        control = draw_basis(control_families, of_v, control_law, count, rng)
+        for _ in range(1 if fitted or prior.link.is_linear else _NEWTON_STEPS):
+            fitted = fit_additive(effect, control, rows, prior, fitted)
+        assert fitted is not None
+        effect_law = _gradient_covariance(fitted.effect, few.z, fitted.effect_coef, of_z)
+        control_law = _gradient_covariance(fitted.control, few.v, fitted.control_coef, of_v)
+        if number == len(budget.sizes) - 1:
+            found = fitted.effect.profiles if _is_curved(fitted, few.z) else []
+            if set(found) == {"line", "step"} and _is_strong(few):
+                prior = replace(prior, line=_LINE_BESIDE_STEPS)
+            effect_families = [f for f in _EFFECT if f.profile in found]
+            control_families = [f for f in _CONTROL if f.profile in fitted.control.profiles]
+            if not effect_families and not control_families:
+                many = everything  # lines alone are cheap on any number of rows
+    assert fitted is not None
+    covariance = joint_covariance(fitted.outcome, first_stage, many, small_sample=True)
+    return replace(fitted.outcome, covariance=covariance, estimand="everyone")
+
+
+def _frame(points: Array, weights: Array, least_sd: Array | float) -> Frame:
+    mean, scale = np.average(points, 0, weights), np.maximum(points.std(0), least_sd)
+    scaled = (points - mean) / scale
+    covariance = gram(scaled, scaled, weights) + 1e-9 * np.eye(len(scale))
+    return Frame(mean, whitener(covariance) / scale[:, None])
+
+
+def _design_effect(rows: Rows) -> float:
+    """How many rows are worth one independent row, given unequal weights and clusters."""
+    sample = rows.sample
+    weights = sample.weights / sample.weights.mean()
+    if sample.clusters is None:
+        return float(np.mean(weights**2))
+    lines = whiten(np.hstack([rows.z, rows.v]), sample.c, weights)
+    scores = np.tanh(lines) * residualise(sample.y, np.hstack([lines, sample.c]), weights)[:, None]
+    clustered = (cluster_sums(scores * weights[:, None], sample.clusters) ** 2).sum()
+    return max(float(clustered / (weights @ scores**2 + 1e-300).sum()), 1.0)
+
+
+def _is_strong(rows: Rows) -> bool:
+    """Under weak instruments a tight prior, and not the data, would settle the effect's slope."""
+    weights = rows.sample.weights
+    free = residualise(rows.z, rows.sample.c, weights)
+    white = whitener(gram(free, free, weights))
+    unexplained = np.linalg.eigvalsh(white @ gram(rows.v, rows.v, weights) @ white)[0]
+    return bool(1 - unexplained > _STRONG_R_SQUARED)
+
+
+def _is_curved(fitted: Additive, z: Array) -> bool:
+    effect = fitted.effect(z) @ fitted.effect_coef
+    curve = residualise(effect, z - z.mean(0), np.ones(len(z)))
+    return bool(curve.var() > _LEAST_CURVATURE * effect.var())
+
+
+def _gradient_covariance(
+    basis: RandomFeatureBasis, points: Array, coef: Array, frame: Frame
+) -> Array:
+    """The covariance of a fitted function's gradient in the frame, with a mean variance of 1."""
+    identity = np.eye(len(frame.mean))
+    if basis.straight:
+        return identity
+    gradients = basis.gradient(points[:: len(points) // _GRADIENT_ROWS + 1], coef)
+    covariance = np.cov(np.linalg.solve(frame.axes, gradients.T)).reshape(identity.shape)
+    return covariance * len(covariance) / (np.trace(covariance) + 1e-300)
