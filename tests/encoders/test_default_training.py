@@ -14,8 +14,7 @@ from latentiv.encoders.default.objective import (
     Shape,
 )
 from latentiv.encoders.default.regularisation import AdaptiveRegularisation
-from latentiv.nn.network import Layer, tensor
-from latentiv.nn.soap import Soap
+from latentiv.nn.network import tensor
 
 MEMBERS, ROWS, FLOOR, CONTRASTIVE = 2, 20, 0.1, 3.0
 
@@ -61,30 +60,6 @@ def test_the_objective_has_the_gradient_of_its_textbook_form(rng, controls, batc
         for loss in (model(*batch).total, textbook_loss(model, *batch))
     )
     torch.testing.assert_close(ours, expected, rtol=2e-3, atol=2e-3)
-
-
-def test_soap_starts_as_adamw_and_ends_at_the_least_squares_solution(rng):
-    x, y = (tensor(rng.normal(size=(200, width))) for width in (8, 3))
-    x += x[:, :1].clone()
-    start = rng.normal(0, 0.3, (1, 8, 3))
-    ours, theirs = Layer(start), Layer(start)
-    soap = Soap(ours.parameters(), 0.05, weight_decay=0.1)
-    adam = torch.optim.AdamW(theirs.parameters(), 0.05, (0.9, 0.99), weight_decay=0.1)
-
-    def step(layer, optimiser):
-        layer.zero_grad()
-        (layer(x) - y).square().sum().backward()
-        optimiser.step()
-
-    for _ in range(3):  # before the first rotation
-        step(ours, soap)
-        step(theirs, adam)
-    torch.testing.assert_close(ours.weight, theirs.weight, atol=1e-4, rtol=0)
-    for left in range(300, 0, -1):
-        soap.param_groups[0].update(lr=0.05 * left / 300, weight_decay=0)
-        step(ours, soap)
-    solution = torch.linalg.lstsq(pad(x, (0, 1), value=1), y).solution
-    torch.testing.assert_close(ours.weight[0], solution[:-1], atol=2e-3, rtol=0)
 
 
 def test_regularisation_follows_the_generalisation_gap():

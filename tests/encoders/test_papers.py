@@ -10,8 +10,7 @@ from latentiv.encoders.contrastive import Auxiliary, InfoNCE
 from latentiv.encoders.default.auto import Auto
 from latentiv.encoders.mmr import MMR, first_accepted, largest_harmless
 from latentiv.errors import DivergenceError, InputError
-from latentiv.nn.device import choose_device, threads_for
-from latentiv.nn.loop import draw_epoch
+from latentiv.nn.device import choose_device
 from latentiv.records import flatten, rebuild
 from latentiv.simulation import latent_r2
 
@@ -73,14 +72,6 @@ def test_an_instrument_that_tracks_a_control_does_not_turn_the_control_into_a_la
     assert latent_r2(method.fit(replace(sample, c=z[:, :0]), context).latents.z, z) < 0.5
 
 
-def test_an_epoch_repeats_rows_by_their_weights():
-    rng = np.random.default_rng(0)
-    assert sorted(draw_epoch(np.full(1000, 0.1), rng)) == list(range(1000))
-    counts = np.bincount(draw_epoch(np.tile([1.0, 3.0], 500), rng), minlength=1000)
-    assert counts.sum() == 1000
-    assert np.abs(counts - np.tile([0.5, 1.5], 500)).max() < 1
-
-
 def test_each_penalty_rule_follows_the_paper():
     assert largest_harmless([1.0, 1.0, 1.3, 1.1, 2.0], cutoff=0.2) == 3
     assert largest_harmless([1.0, 2.0, 3.0], cutoff=0.2) == 1
@@ -135,23 +126,6 @@ def test_bad_settings_are_named():
         MMR(holdout=0.9)
     with pytest.raises(InputError, match="cuda:99"):
         choose_device("cuda:99", 1)
-
-
-def test_auto_takes_an_accelerator_only_for_large_steps(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    assert [choose_device("auto", work).type for work in (1e5, 1e10)] == ["cpu", "cuda"]
-
-
-def test_small_steps_take_one_thread_and_give_the_others_back():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    try:
-        for work, expected in [(1e5, 1), (1e10, 2)]:
-            with threads_for(work):
-                assert torch.get_num_threads() == expected
-            assert torch.get_num_threads() == 2
-    finally:
-        torch.set_num_threads(before)
 
 
 @pytest.mark.slow

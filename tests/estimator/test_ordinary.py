@@ -231,3 +231,24 @@ def test_intervals_cover_and_checks_pass(preset):
         failed += model.checks_.verdict == "fail"
     assert 0.68 < np.mean(effects) < 0.92 and 0.68 < np.mean(actions) < 0.92
     assert failed <= 8
+
+
+@pytest.mark.parametrize("never_offered", [0, 2])
+def test_a_group_that_was_never_offered_gets_no_other_groups_effect(rng, never_offered):
+    group, u = rng.integers(3, size=6_000), rng.normal(size=6_000)
+    offer = rng.integers(2, size=6_000) * (group != never_offered)
+    took, slopes = offer * (u > -0.5), np.array([3.0, 1.0, -2.0])
+    y = slopes[group] * took + u + rng.normal(size=6_000)
+    model = LatentIV().fit(took, y, offer, pd.Series(group).astype("category"))
+    lower, upper = model.effect_interval([0.0], [1.0], 0.999, controls=np.arange(3))
+    assert ((lower < slopes) & (slopes < upper)).all()
+    assert list(upper - lower > 2) == [number == never_offered for number in range(3)]
+
+
+def test_a_dilution_series_is_not_overshot_between_its_doses(rng):
+    dose, u = rng.choice([0, 0.01, 0.1, 1, 10, 100], 1_200), rng.normal(size=1_200)
+    x = 8 * dose / (dose + 0.5) + u
+    model, doses = LatentIV().fit(x, x - 0.5 * u + rng.normal(size=1_200), dose), np.r_[0.5, 3, 50]
+    lower, upper = model.predict_do_interval(doses)
+    assert ((lower < 8 * doses / (doses + 0.5)) & (8 * doses / (doses + 0.5) < upper)).all()
+    assert model.best_action().estimate == pytest.approx(8, abs=0.3)

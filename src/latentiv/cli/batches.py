@@ -47,7 +47,7 @@ class Question:
             )
             yield from (self._answer(batch, part.path.parent) for batch in batches)
         except MissingColumnError as error:
-            if self.do:
+            if self.do or self.given:
                 raise
             raise InputError(f"{error} To predict from the instruments alone, add --do.") from error
 

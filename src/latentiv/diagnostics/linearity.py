@@ -10,8 +10,8 @@ RULE = Rule(
     matters=0.06,
     finding="Curvature that the first stage misses explains {size} of the treatment's variance.",
     reassurance="The first stage describes it well.",
-    advice='Use predictions at actions that were tried only. With first_stage="auto" and '
-    'second_stage="auto", the first stage chooses curves and products of the raw settings.',
+    advice="Use predictions only at actions that were tried. The default settings choose curves "
+    "and products of the raw columns. If this is a default fit, the treatment was not recovered.",
 )
 
 

@@ -47,8 +47,8 @@ class LatentIV(TransformerMixin, BaseEstimator):
     second_stage : "auto", "linear" (equal to two-stage least squares), a method of the papers by
         name, or a method object.
     effort : "quick", "standard" or "thorough": time against accuracy.
-    missing : "raise" refuses gaps, "drop" leaves their rows out, and "mask" keeps the rows whose
-        gaps are in the features.
+    missing : "raise" refuses missing values, "drop" leaves their rows out, and "mask" keeps the
+        rows in which only features are missing.
     device : "auto", "cpu", "cuda", "cuda:N" or "mps"; for training only.
     random_state : the seed; None draws one, which `options_` then records.
     first_stage : "auto" chooses curves and products of the instruments and controls, under the

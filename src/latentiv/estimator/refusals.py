@@ -24,7 +24,7 @@ def check_settings(prepared: Prepared, options: ModelOptions) -> None:
         and rows.missing_in_features(sample.x, features).counts
     ):
         raise InputError(
-            'With encoder="identity" a gap in X is a treatment that is unknown, and filling it in '
+            'With encoder="identity" a missing X is an unknown treatment, and filling it in '
             'would bias its effect. Use missing="drop".'
         )
     # With more features than any instruments could move, the encoder refuses without this search.

@@ -32,7 +32,7 @@ from latentiv.stages.selection.choices import (
 from latentiv.stages.selection.search import build_terms
 from latentiv.stages.terms import Rows, Term
 
-_MOST_TREATMENTS = 4  # more features than this are taken for measurements of something hidden
+_MOST_TREATMENTS = 4  # more features, unless binary, are taken for measurements of something hidden
 _LEAST_R_SQUARED = 0.01  # of each of several features, for it to count as a treatment of its own
 _SUMMARY_CELLS, _SUMMARY_ROWS, _COMPONENTS = 4_000_000, 10_000, 4
 _MISSED_VARIANCE = 0.02  # of the features, from which a term points to a latent that was missed
@@ -97,7 +97,9 @@ def _as_treatment(
 ) -> Representation | None:
     """A few features as they are, unless the data call for another scale of them."""
     x, width = sample.x, sample.x[0].size
-    if x.ndim > 2 or width > min(sample.a.shape[1], _MOST_TREATMENTS) or np.isnan(x).any():
+    if x.ndim > 2 or width > sample.a.shape[1] or np.isnan(x).any():
+        return None
+    if width > _MOST_TREATMENTS and not ((x == x.min(0)) | (x == x.max(0))).all():
         return None
     if context.latent_dim not in (None, width) or redundant_columns(sample):
         return None

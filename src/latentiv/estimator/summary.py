@@ -68,7 +68,7 @@ def summarize(fitted: Fitted, level: float) -> Summary:
     if len(modifiers):
         heading = f"Change in {changed} per unit of treatment, by modifier, other controls typical"
         sections[heading] = modifiers
-        estimand += " It varies with the controls, and its average is over all rows' controls."
+        estimand += " It may vary with the controls, and its average is over all rows' controls."
     terms = {stage: list(names) for stage, names in fitted.model.chosen_terms.items()}
     notes = [estimand] if estimand else []
     notes += [

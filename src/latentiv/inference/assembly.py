@@ -18,6 +18,9 @@ from latentiv.stages.selection.choices import direct_terms
 from latentiv.stages.terms import Rows
 
 _CURVED_ROWS = 100_000  # a curved effect is averaged over V at each row, which takes time
+# Where actions outnumber the terms, a curved model leaves errors that are too faint for the search
+# to find. Calibrated for coverage, like the factors in `variance`.
+_UNSEEN_MISFIT = 1.2
 _DESIGN_CELLS = 100_000_000
 _GRADIENT_ROWS, _ROWS_PER_COLUMN = 1_000, 5  # the model's gradient is free of noise
 
@@ -59,6 +62,10 @@ def _direct_regression(model: CausalModel, sample: Sample, context: Context) -> 
     direct = DirectRegression.fit(
         sample, direct_terms(left, sample, context, required), predicted, support
     )
+    if not outcome.is_straight and len(np.unique(sample.a[:_GRADIENT_ROWS], axis=0)) > len(
+        direct.coef
+    ):
+        direct = replace(direct, error=_UNSEEN_MISFIT * direct.error)
     count = max(_GRADIENT_ROWS, _ROWS_PER_COLUMN * len(direct.coef))
     few = sample.take(some_rows(len(sample), count, rng))
     return direct.absorbing(few, model.under_actions(few.a, few.c))

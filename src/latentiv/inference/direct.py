@@ -5,6 +5,7 @@ either the model or that regression is, and it needs only randomisation where th
 as the actions. Away from the actions that were tried, the addition fades and the model is left.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,11 +16,14 @@ from latentiv.core.support import ActionSupport
 from latentiv.inference.variance import Linearised
 from latentiv.linalg import gram, regress, root
 from latentiv.records import record
-from latentiv.stages.sandwich import Equations, sandwich
+from latentiv.stages.sandwich import Equations, sandwich, with_hidden_noise
+from latentiv.stages.splines import Spline
 from latentiv.stages.terms import CONTROLS, INSTRUMENTS, INTERCEPT, Points, Term, design_of
 
 # In sds of the actions. A fresh action from the training law seldom lies farther outside the old.
 _FADE = 0.5
+# Of the change across a gap: a 95% interval in its middle then reaches past both ends' values.
+_BETWEEN_NODES = 0.75
 
 
 class Prediction(NamedTuple):
@@ -54,10 +58,9 @@ class DirectRegression:
         coef = inverse @ gram(design, left[:, None], weights)[:, 0]
         residuals, weights = left - gain * (design @ coef), weights / weights.mean()
         if sample.clusters is None:
-            # A row pulls the fit towards itself by its leverage, and so hides that much noise.
             leverage = ((design @ inverse) * design).sum(1) * gain * weights / len(sample)
             noise = gain * np.sum(residuals**2) / np.sum(gain * (1 - leverage))
-            residuals = np.copysign(np.sqrt(residuals**2 + leverage * noise), residuals)
+            residuals = with_hidden_noise(residuals, leverage * noise)
 
         def equations(rows: Array) -> Equations:
             weighted = design[rows] * weights[rows, None]
@@ -71,6 +74,20 @@ class DirectRegression:
         design, gain = _design(self.chosen, Points(sample.c, sample.a)), model.gain + 1e-300
         absorbed = regress(design, model.answer.gradient / gain, sample.weights * gain[:, 0])
         return replace(self, absorbed=absorbed)
+
+    def between_nodes(self, a: Array, value: Callable[[Array], Array]) -> Array:
+        """The error of running straight between the few values at which an instrument was tried."""
+        bases = (f.basis for term in self.chosen for f in term.factors if f.source == "a")
+        nodes = {b.column: b.nodes for b in bases if isinstance(b, Spline) and b.nodes is not None}
+        errors = np.zeros((len(a), len(nodes)))
+        for position, (column, values) in enumerate(nodes.items()):
+            above = np.searchsorted(values, a[:, column]).clip(1, len(values) - 1)
+            left, right = a.copy(), a.copy()
+            left[:, column], right[:, column] = values[above - 1], values[above]
+            along = ((a - left)[:, column] / (right - left)[:, column]).clip(0, 1)
+            bridge = np.sqrt(along * (1 - along))
+            errors[:, position] = _BETWEEN_NODES * bridge * (value(right) - value(left))
+        return errors
 
     def correct(self, model: Prediction, points: Points, distance: Array) -> Linearised:
         """The model's answers at these actions, which lie `distance` sds outside those tried."""

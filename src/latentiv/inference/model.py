@@ -172,16 +172,16 @@ class CausalModel:
             controls = every_c[rows]
             members = self.encoder.members(x[rows], controls)
             z = members.mean(0)
-            v = z - self.first_stage.mean(a[rows], controls)
-            points = Points(controls, z=z, v=v)
+            v = z - self.first_stage.mean(a[rows], controls, c is None)
+            points = Points(controls, z=z, v=v, averaged=c is None)
             design = self.predictor.design(points)
             index = design @ self.outcome.coef
             if self.outcome.covariance is None:
                 return Linearised.exact(link.mean(index))
             grad_v = self.predictor.gradient("v", points, self._step)
-            first = products(self.first_stage.design(a[rows], controls), -grad_v)
+            first = products(self.first_stage.design(a[rows], controls, c is None), -grad_v)
             shared = self.components.shared(z, self._f(z))
-            own = self.components.own(members, grad_v + self._grad_z(z, controls))
+            own = self.components.own(members, grad_v + self._grad_z(z, _some(c, rows)))
             own += self.reference.beyond(v, grad_v) ** 2
             gain = link.derivative(index)[:, None]
             gradient = np.hstack([design, first]) * gain
@@ -196,9 +196,15 @@ class CausalModel:
                 return self._through_stages(actions, given).answer
             distance = self.direct.support.distance(actions)
             points = Points(self._controls(given, len(actions)), actions, averaged=c is None)
-            return self.direct.correct(
-                self._through_stages(actions, given, distance), points, distance
+            stages = self._through_stages(actions, given, distance)
+            corrected = self.direct.correct(stages, points, distance)
+            if self.outcome.covariance is None:
+                return corrected
+            bare = self.without_errors
+            between = self.direct.between_nodes(
+                actions, lambda at: bare.predict_do(at, c=given).value
             )
+            return replace(corrected, shared=np.hstack([corrected.shared, between]))
 
         return answer
 

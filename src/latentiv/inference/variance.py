@@ -169,8 +169,8 @@ class VarianceComponents:
         own = after.own + before.own
         if after.z is not None and before.z is not None:
             # Two readings of nearly the same features err alike.
-            gap = (((after.z - before.z) @ self.axes) ** 2).mean(1)
-            own = own * -np.expm1(-gap / (self.error_share + 1e-12))
+            distance = (((after.z - before.z) @ self.axes) ** 2).mean(1)
+            own = own * -np.expm1(-distance / (self.error_share + 1e-12))
         changes = after.value - before.value, after.gradient - before.gradient
         return Linearised(*changes, after.shared - before.shared, own)
 

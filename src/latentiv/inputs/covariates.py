@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -88,17 +89,21 @@ class CovariateSchema:
         ]
 
     def find(self, wanted: Sequence[str], what: str) -> tuple[str, ...]:
-        """The names of some columns, given in any letter case or, for an array, by position."""
-        known = {name.strip().casefold(): name for name in self.given}
-        known |= {} if self.named else {str(j): name for j, name in enumerate(self.given)}
-        found = []
+        """Columns by name in any letter case, by pattern or, for an array, by position."""
+        found: list[str] = []
         for name in wanted:
-            if name not in self.given and name.strip().casefold() not in known:
+            matches = [given for given in self.given if given == name] or [
+                given
+                for position, given in enumerate(self.given)
+                if fnmatchcase(given.strip().casefold(), name.strip().casefold())
+                or (not self.named and name == str(position))
+            ]
+            if not matches:
                 raise InputError(
                     f"The {what} {name!r} is not among the {self.role} "
                     f"({frames.quoted(self.given) or 'none'}).{nearest(name, self.given)}"
                 )
-            found.append(name if name in self.given else known[name.strip().casefold()])
+            found += matches
         return tuple(found)
 
     def read(self, data: Any) -> tuple[pd.DataFrame, pd.Index | None]:

@@ -41,7 +41,7 @@ def draw_mixing(rng: Generator, kind: Mixing, spread: np.ndarray, features: int)
         case "leaky":  # Rep4Ex F.1
             return _network(rng, [sources, 16, 16, 16, features], _leaky, bound=1.0)
         case "smooth":
-            # The gain bends most units without flattening them, whatever the sources' size.
+            # The gain curves most units without flattening them, whatever the sources' size.
             gain = 2.5 / np.sqrt(np.mean(spread**2))
             network = _network(rng, [sources, 48, features], np.tanh)
             return lambda z: network(gain * z)

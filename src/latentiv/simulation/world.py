@@ -191,8 +191,8 @@ class World:
             x = x + design.feature_noise * self._spread * rng.normal(size=x.shape)
         spread = self._spread
         if design.feature_tails != "plain":
-            bend = np.sinh if design.feature_tails == "heavy" else np.exp
-            x, spread = bend(1.25 * (x - self._centre) / spread), np.float64(1.0)
+            distort = np.sinh if design.feature_tails == "heavy" else np.exp
+            x, spread = distort(1.25 * (x - self._centre) / spread), np.float64(1.0)
         if design.wild_cells:
             errors = spread * rng.choice([-1, 1], x.shape) * rng.uniform(20, 100, x.shape)
             x = np.where(rng.random(x.shape) < design.wild_cells, x + errors, x)

@@ -109,6 +109,11 @@ def with_first_stage(
     return Equations(np.hstack([own.scores, products(weighted, rows.v)]), jacobian)
 
 
+def with_hidden_noise(residuals: Array, hidden: Array) -> Array:
+    """A row pulls a fit towards itself, and so hides its leverage times the noise variance."""
+    return np.copysign(np.sqrt(residuals**2 + hidden), residuals)
+
+
 def _inverse(jacobian: Array) -> Array:
     """A column of zeros, such as a V that the instruments determine, gets no variance."""
     diagonal = np.abs(np.diag(jacobian))

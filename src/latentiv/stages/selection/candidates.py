@@ -122,6 +122,9 @@ class Space:
         scaled = Scaler.fit(design)(design)
         keep = independent(scaled.T @ scaled / len(scaled), _OWN_VARIANCE)
         _, *kept = np.split(keep, np.cumsum([block.shape[1] for block in blocks])[:-1])
+        # A group in which the treatment never varies must keep its columns, or it would be given
+        # another group's effect. The stages' weak prior then leaves its interval wide.
+        kept = [own | (term.sources == {"z", "c"}) for term, own in zip(terms, kept, strict=True)]
         return tuple(
             replace(term, kept=np.flatnonzero(own), scaler=_scaler(term, block[:, own]))
             for term, block, own in zip(terms, blocks[1:], kept, strict=True)
