@@ -117,7 +117,10 @@ def test_without_controls_an_answer_is_the_mean_over_the_rows(regions, tmp_path)
     for action in (-1.0, 9.0):
         each = model.predict_do([action], controls=controls)
         assert model.predict_do([action])[0] == pytest.approx(each.mean(), abs=2e-3)
-    assert model.predict(x).mean() == pytest.approx(y.mean())
+    at_own = model.predict(x, controls, given="controls")
+    assert at_own.mean() == pytest.approx(y.mean())
+    each = model.predict([2.0], controls, given="controls")
+    assert model.predict([2.0])[0] == pytest.approx(each.mean())
 
 
 def test_modifiers_may_be_named_or_ruled_out(regions):

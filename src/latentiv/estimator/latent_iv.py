@@ -137,9 +137,10 @@ class LatentIV(TransformerMixin, BaseEstimator):
 
     @suggesting
     def predict(self, X: Any, controls: Any = None, given: Given = None) -> Values:
-        """The structural effect f(Z), levelled so that its training mean is the outcome's.
+        """The structural effect f(Z): the mean outcome with the treatment set, over all controls.
 
-        With `given="controls"`, the mean outcome with the treatment set, at those controls.
+        Without modifiers its training mean is the outcome's. With `given="controls"`, it is the
+        mean outcome at those controls.
         """
         return answers.structural(self._bare, X, controls, given).value()
 

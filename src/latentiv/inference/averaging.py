@@ -29,15 +29,19 @@ def mean_of_sum(
     """Under a linear link each term is averaged alone: those of Z over z + shifts.
 
     `shifts` is (reference rows, latents), or has a leading axis of answers. Terms of the controls
-    are taken at `c`, or without it, like all others, at their mean in training.
+    are taken at `c`, or else averaged over them. Other terms are at their mean in training.
     """
     design, weights = np.tile(reference.mean_design, (len(z), 1)), reference.weights
-    points = Points(reference.c[:1] if c is None else c, z=z, v=np.zeros_like(z))
+    points = Points(
+        reference.c[:1] if c is None else c, z=z, v=np.zeros_like(z), averaged=c is None
+    )
     for term, columns, _ in predictor:
         over_controls = c is None and "c" in term.sources
-        if shifts is None or "z" not in term.sources:
-            if term.sources & {"z", "c"} and not over_controls:
+        if "z" not in term.sources:
+            if c is not None and "c" in term.sources:
                 design[:, columns] = term(points)
+        elif shifts is None:
+            design[:, columns] = term(points)
         elif over_controls:
             # At z itself the term averages to zero, so subtracting that takes out only noise.
             shifted, at_z = (term(Points(reference.c, z=z[:, None] + s)) for s in (shifts, 0))

@@ -63,9 +63,9 @@ class CausalModel:
         return self.encoder.encode(x, self._controls(c, len(x)))
 
     def predict(self, x: Array, c: Array | None = None, at_controls: bool = False) -> Estimate:
-        """f at the features' latents, levelled so that its training mean is the outcome's.
+        """The mean outcome with the treatment set to the features' latents, over all controls.
 
-        With `at_controls`, the mean outcome at that treatment and those controls.
+        With `at_controls`, it is at the rows' own controls.
         """
         return self._estimate(len(x), self._at_features(x, c, at_controls))
 
