@@ -69,12 +69,12 @@ def time_library(folder: Path, settings: dict[str, Any]) -> Figures:
 
     timed("import torch", lambda: __import__("torch"))
     model = timed("import LatentIV", lambda: __import__("latentiv").LatentIV(**settings))
-    from latentiv import estimator
+    from latentiv.estimator import steps
     from latentiv.reporting import write_report
     from latentiv.simulation import latent_r2
 
-    diagnose = estimator.diagnose
-    estimator.diagnose = lambda *parts: timed("checks, within fit", lambda: diagnose(*parts))
+    diagnose = steps.diagnose
+    steps.diagnose = lambda *parts: timed("checks, within fit", lambda: diagnose(*parts))
     data = np.load(folder / "rows.npz")
     x, y, a = data["x"], data["y"], data["a"]
     actions = np.random.default_rng(0).normal(size=(ACTIONS, a.shape[1]))
