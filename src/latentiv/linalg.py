@@ -1,5 +1,7 @@
 """Weighted least squares and whitening, shared by the stages."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 Array = np.ndarray
@@ -63,3 +65,8 @@ def root(covariance: Array) -> Array:
     """A matrix R with R Rᵀ = covariance, which may be singular."""
     values, vectors = np.linalg.eigh(covariance)
     return vectors * np.sqrt(np.maximum(values, 0))
+
+
+def split_like(columns: Array, blocks: Iterable[Array]) -> list[Array]:
+    """The last axis of `columns` in pieces as wide as the blocks."""
+    return np.split(columns, np.cumsum([block.shape[1] for block in blocks])[:-1], -1)

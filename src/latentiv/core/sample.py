@@ -1,5 +1,6 @@
 """What every stage is given: the rows as plain arrays, and the settings of the fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -123,6 +124,16 @@ def chunks(rows: int, width: int) -> list[slice]:
     """Slices that cover `rows`, each small enough for a block of `width` columns to stay cheap."""
     size = max(64, 2**21 // max(width, 1))
     return [slice(start, start + size) for start in range(0, max(rows, 1), size)]
+
+
+def sums_of_products(columns: Callable[[slice], Array], weights: Array) -> Array:
+    """The weighted Gram matrix of a design that `columns` makes anew for each block of rows."""
+    width = columns(slice(1)).shape[1]
+    sums = np.zeros((width, width))
+    for block in chunks(len(weights), 4 * width):  # making a block takes several of its size
+        scaled = columns(block) * np.sqrt(weights[block, None])
+        sums += scaled.T @ scaled
+    return sums
 
 
 def cluster_sums(scores: Array, clusters: Array | None) -> Array:

@@ -69,10 +69,6 @@ class CausalModel:
         """
         return self._estimate(len(x), self._at_features(x, c, at_controls))
 
-    def predict_latent(self, z: Array) -> Estimate:
-        """f at given latents."""
-        return self._estimate(len(z), self._at_latents(z, None))
-
     def predict_do(self, a: Array, x: Array | None = None, c: Array | None = None) -> Estimate:
         """E[Y | do(A=a)], averaged over the controls unless given; or E[Y | X=x, do(A=a)]."""
         return self._estimate(len(a), self._under(a, c) if x is None else self._given(a, x, c))

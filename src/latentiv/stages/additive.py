@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentiv.core.sample import Array, chunks
+from latentiv.core.sample import Array, chunks, sums_of_products
 from latentiv.stages.evidence import Moments, weigh_groups
 from latentiv.stages.links import Link
 from latentiv.stages.outcome import OutcomeModel, outcome_terms
@@ -78,9 +78,13 @@ def fit_additive(
     target, weights = _working_response(rows, link, previous)
     weights = weights / prior.design_effect
     level = np.average(target, weights=weights)
-    products = _products(
-        outcome_terms(effect, control, prior.chosen), rows, target - level, weights
-    )
+    terms = outcome_terms(effect, control, prior.chosen)
+
+    def columns(block: slice) -> Array:
+        """The design, which ends in the intercept, and then the target."""
+        return np.column_stack([design_of(terms, rows.points(block)), target[block] - level])
+
+    products = sums_of_products(columns, weights)
     total, means = products[-2, -2], products[-2, :-2] / products[-2, -2]
     xx = products[:-2, :-2] - total * np.outer(means, means)
     count = len(rows) / prior.design_effect
@@ -113,17 +117,6 @@ def _groups(basis: RandomFeatureBasis, line_prior: float) -> list[_Group]:
         _Group(len(group), group.profile, line_prior if group.profile == "line" else _CURVE_PRIOR)
         for group in basis.groups
     ]
-
-
-def _products(terms: list[Term], rows: Rows, target: Array, weights: Array) -> Array:
-    """The weighted sums of products of the design, which ends in the intercept, and the target."""
-    width = design_of(terms, rows.points(slice(1))).shape[1] + 1
-    products = np.zeros((width, width))
-    for block in chunks(len(rows), 4 * width):
-        columns = np.column_stack([design_of(terms, rows.points(block)), target[block]])
-        columns *= np.sqrt(weights[block, None])
-        products += columns.T @ columns
-    return products
 
 
 def _working_response(rows: Rows, link: Link, previous: Additive | None) -> tuple[Array, Array]:

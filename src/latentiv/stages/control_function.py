@@ -68,7 +68,7 @@ def fit_control_function(
     of_z = _frame(few.z, few.sample.weights, 0.0)
     # A V of mere rounding error must not be blown up to unit variance.
     of_v = _frame(few.v, few.sample.weights, 1e-5 * few.z.std(0))
-    link = link_for(everything.sample.y)
+    link = link_for(everything.sample)
     prior = Prior(link, _LINE_ALONE, _design_effect(many), budget.rounds, chosen)
 
     effect_families, control_families = _EFFECT, _CONTROL

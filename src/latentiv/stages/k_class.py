@@ -7,7 +7,7 @@ from scipy.linalg import eigvals
 from scipy.special import chdtri
 
 from latentiv.core.layers import Scaler
-from latentiv.core.sample import Array, chunks
+from latentiv.core.sample import Array, chunks, sums_of_products
 from latentiv.linalg import independent, regress
 from latentiv.stages.bases import LinearBasis
 from latentiv.stages.first_stage import FirstStage, instrument_terms
@@ -50,11 +50,9 @@ class _System:
     def products(self, y: Array, weights: Array) -> tuple[Array, Array, Array]:
         """With W the instruments and S the structural columns followed by y: WᵀW, WᵀS and SᵀS."""
         count = self.left(slice(1)).shape[1]
-        sums = np.zeros((count + self.right(slice(1)).shape[1] + 1,) * 2)
-        for block in chunks(len(y), len(sums)):
-            columns = np.column_stack([self.left(block), self.right(block), y[block]])
-            columns *= np.sqrt(weights[block, None])
-            sums += columns.T @ columns
+        sums = sums_of_products(
+            lambda block: np.column_stack([self.left(block), self.right(block), y[block]]), weights
+        )
         return sums[:count, :count], sums[:count, count:], sums[count:, count:]
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit, logit
 
-from latentiv.core.sample import Array
+from latentiv.core.sample import Array, Sample
 from latentiv.records import record
 
 
@@ -77,5 +77,5 @@ class LogitLink(Link):
 IDENTITY, LOGIT = IdentityLink(), LogitLink()
 
 
-def link_for(y: Array) -> Link:
-    return LOGIT if np.isin(y, (0, 1)).all() else IDENTITY
+def link_for(sample: Sample) -> Link:
+    return LOGIT if sample.binary else IDENTITY

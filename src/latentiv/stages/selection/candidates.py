@@ -9,7 +9,7 @@ import numpy as np
 
 from latentiv.core.layers import Scaler
 from latentiv.core.sample import Array, Variable, chunks
-from latentiv.linalg import independent
+from latentiv.linalg import independent, split_like
 from latentiv.stages.bases import Basis, Coordinates, LinearBasis
 from latentiv.stages.splines import LEVELS, Spline, freedom
 from latentiv.stages.terms import Factor, Rows, Term
@@ -121,7 +121,7 @@ class Space:
         design = np.hstack(blocks)
         scaled = Scaler.fit(design)(design)
         keep = independent(scaled.T @ scaled / len(scaled), _OWN_VARIANCE)
-        _, *kept = np.split(keep, np.cumsum([block.shape[1] for block in blocks])[:-1])
+        _, *kept = split_like(keep, blocks)
         # A group in which the treatment never varies must keep its columns, or it would be given
         # another group's effect. The stages' weak prior then leaves its interval wide.
         kept = [own | (term.sources == {"z", "c"}) for term, own in zip(terms, kept, strict=True)]

@@ -19,7 +19,7 @@ from latentiv.stages.terms import Rows, Term, products
 CLEAR_CURVATURE, _LEAST_LEARNED = 0.01, 1e-3
 # Terms that are right leave next to none of V's dependence on A; beside a distortion, about half.
 _DEPENDENCE_LEFT, _DISTORTION_LEVEL, _TESTED_ROWS = 0.3, 0.05, 10_000
-_LEAST_MODIFICATION = 0.003  # of the outcome's variance, by the same reasoning
+_LEAST_MODIFICATION = 0.003  # of the outcome's variance: an encoder's error can mimic less
 _ASSIGNMENT_DIRECTIONS = 8  # the instruments' leading components, where there are many
 # A finer curve of the controls would swallow an instrument that is a threshold in one of them.
 _ASSIGNMENT_LEVEL = 3

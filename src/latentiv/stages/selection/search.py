@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import fdtrc
 
 from latentiv.core.sample import Array, Variable, cluster_sums, some_rows
-from latentiv.linalg import whitener
+from latentiv.linalg import split_like, whitener
 from latentiv.stages.selection.candidates import Shape, Space, merged
 from latentiv.stages.selection.screening import Screen
 from latentiv.stages.splines import freedom
@@ -163,7 +163,7 @@ class _Search:
         for batch in self._batches(worth_trying):
             blocks = [self._scaled(np.hstack(columns)) for columns in batch.values()]
             for shape, block in zip(
-                batch, _split(self._beyond(np.hstack(blocks)), blocks), strict=True
+                batch, split_like(self._beyond(np.hstack(blocks)), blocks), strict=True
             ):
                 directions = _orthonormal(block, _NEGLIGIBLE)
                 explained = directions.T @ self.residuals
@@ -204,7 +204,7 @@ class _Search:
         dual = design @ inverse  # each column is orthogonal to all others of the design
         left = self.start_residuals - dual @ (design.T @ self.start_residuals)
         tests = {}
-        for shape, own in zip(blocks, _split(dual, blocks.values()), strict=True):
+        for shape, own in zip(blocks, split_like(dual, blocks.values()), strict=True):
             directions = _orthonormal(own, 1e-12 * (own**2).sum())
             tests[shape] = self._test(directions, directions.T @ self.start_residuals, left)
         return tests
@@ -251,11 +251,6 @@ class _Search:
         self.basis = np.hstack([self.basis, directions])
         self.leverage = self.leverage + (directions**2).sum(1)
         self.residuals = self.residuals - directions @ (directions.T @ self.residuals)
-
-
-def _split(columns: Array, blocks: Iterable[Array]) -> list[Array]:
-    """`columns` in pieces as wide as the blocks."""
-    return np.hsplit(columns, np.cumsum([block.shape[1] for block in blocks])[:-1])
 
 
 def _orthonormal(columns: Array, least: float) -> Array:
