@@ -1,14 +1,18 @@
 """Fixtures that several packages' tests share: a small study, and ways to run the project."""
 
 import os
+import secrets
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
 import pandas as pd
@@ -219,9 +223,58 @@ def start():
         process.wait()
 
 
-@pytest.fixture
-def free_port():
-    """A loopback port on which nothing listens."""
+def unused_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+@pytest.fixture
+def free_port():
+    """A loopback port on which nothing listens."""
+    return unused_port()
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    """MinIO on loopback, as the options that s3fs takes and `credentials.yml` would hold."""
+    program = shutil.which("minio", path=Path(sys.executable).parent) or shutil.which("minio")
+    if not program:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the minio server on PATH")
+    folder, port = tmp_path_factory.mktemp("minio"), unused_port()
+    key, secret = "test-key-id", "test-secret-key"
+    settings = {"ROOT_USER": key, "ROOT_PASSWORD": secret, "UPDATE": "off", "BROWSER": "off"}
+    server = subprocess.Popen(
+        [program, "server", "--quiet", "--address", f"127.0.0.1:{port}", folder / "data"],
+        env={"HOME": str(folder), "MINIO_CALLHOME_ENABLE": "off"}
+        | {f"MINIO_{name}": value for name, value in settings.items()},
+        stdout=subprocess.DEVNULL,
+    )
+    try:
+        for _ in range(300):
+            with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/minio/health/cluster"):
+                break
+            time.sleep(0.1)
+        yield {"key": key, "secret": secret, "endpoint_url": f"http://127.0.0.1:{port}"}
+    finally:
+        server.kill()
+        server.wait()
+
+
+@pytest.fixture
+def bucket(s3_server, monkeypatch):
+    """A new, empty bucket as a `UPath`. Its `str` opens here and in any process started from here,
+    since the environment then holds the server's address and keys."""
+    from s3fs import S3FileSystem
+    from upath import UPath
+
+    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server["endpoint_url"])
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", s3_server["key"])
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", s3_server["secret"])
+    S3FileSystem.clear_instance_cache()  # each keeps the environment that it first saw
+    place = UPath(f"s3://test-{secrets.token_hex(4)}", use_listings_cache=False, **s3_server)
+    place.fs.mkdir(place.path)
+    return place

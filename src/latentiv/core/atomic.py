@@ -1,43 +1,60 @@
-"""Files and folders that appear whole or not at all."""
+"""Files and folders that appear whole or not at all, here or in an object store."""
+
+from __future__ import annotations
 
 import os
 import secrets
 import shutil
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
 
-Location = str | os.PathLike[str]
+from latentiv.core.locations import Location, Place, files_under, locate, reaching
+
+if TYPE_CHECKING:
+    from upath import UPath
 
 DRAFT = ".saving"
 
 
-@contextmanager
-def replacing(path: Location, draft: str | None = None) -> Iterator[Path]:
-    """Yield a sibling to write a file or a new folder to; success renames it to `path`.
+def replacing(
+    path: Location, draft: str | None = None, marker: str | None = None
+) -> AbstractContextManager[Path]:
+    """Yield a local name to write a file or a new folder to; success moves it to `path`.
 
     A caller that holds a lock names the `draft`, so that the next write removes a killed one's.
+    An object store renames no folder, so there the file named `marker` arrives last, and readers
+    take a folder without it as absent.
     """
-    target = Path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    # A random name ends like the target's, since writers choose a format by the suffix.
-    temporary = target.with_name(draft or f".{secrets.token_hex(8)}.{target.name}")
-    _remove(temporary)
-    try:
-        yield temporary
-        if temporary.is_file():
-            flush(temporary)
-        os.replace(temporary, target)
-    finally:
-        _remove(temporary)
+    target = locate(path)
+    return _renaming(target, draft) if isinstance(target, Path) else _uploading(target, marker)
 
 
-def replace_together(folder: Path, contents: Mapping[Path, bytes]) -> None:
+def write(path: Location, content: bytes, draft: str | None = None) -> None:
+    with replacing(path, draft) as temporary:
+        temporary.write_bytes(content)
+
+
+def locked(file: Place) -> AbstractContextManager[Any]:
+    """One local process at a time. Object stores have no locks, and their drafts are not shared."""
+    from filelock import FileLock
+
+    return FileLock(file) if isinstance(file, Path) else nullcontext()
+
+
+def replace_together(folder: Place, contents: Mapping[Any, bytes]) -> None:
     """Replace files under `folder`, which the caller has locked: a kill leaves all old or all new.
 
     A rename changes one name. So each file first becomes a link to a copy of itself, by way of one
     shared link; turning that link changes them all; and then each becomes a plain file again.
+    Without such links (Windows, FAT, an object store) each is replaced whole, in the order given.
     """
+    if not isinstance(folder, Path):
+        for target, content in contents.items():
+            write(target, content)
+        return
     scratch = folder.resolve() / ".swap"
     _settle(contents, scratch)  # whatever a killed run left
     try:
@@ -46,25 +63,50 @@ def replace_together(folder: Path, contents: Mapping[Path, bytes]) -> None:
             if target.exists():
                 write(scratch / "old" / target.name, target.read_bytes())
         try:
-            (scratch / "current").symlink_to("old")
-        except OSError:  # a file system without links: one rename after another is all there is
+            for _ in range(2):  # Windows may make a link to a folder, but never replaces one
+                _link(scratch / "current", scratch / "old", is_folder=True)
+        except OSError:
             for target in contents:
                 (scratch / "new" / target.name).replace(target)
             return
-        links = {target: scratch / "current" / target.name for target in contents}
-        for link, destination in [*links.items(), (scratch / "current", scratch / "new")]:
-            with replacing(link, DRAFT) as temporary:
-                temporary.symlink_to(os.path.relpath(destination, link.parent.resolve()))
+        for target in contents:
+            _link(target, scratch / "current" / target.name)
+        _link(scratch / "current", scratch / "new", is_folder=True)
     finally:
         _settle(contents, scratch)
 
 
-def write(path: Path, content: bytes, draft: str | None = None) -> None:
-    with replacing(path, draft) as temporary:
-        temporary.write_bytes(content)
+@contextmanager
+def _renaming(target: Path, draft: str | None) -> Iterator[Path]:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # A random name ends like the target's, since writers choose a format by the suffix.
+    temporary = target.with_name(draft or f".{secrets.token_hex(8)}.{target.name}")
+    _remove(temporary)
+    try:
+        yield temporary
+        if temporary.is_file():
+            _flush(temporary)
+        os.replace(temporary, target)
+    finally:
+        _remove(temporary)
 
 
-def flush(file: Path) -> None:
+@contextmanager
+def _uploading(target: UPath, marker: str | None) -> Iterator[Path]:
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        yield (temporary := Path(scratch, target.name))
+        files = files_under(temporary)
+        with reaching(target):
+            for name in sorted(files, key=lambda name: (name == marker, name)):
+                target.fs.put_file(str(files[name]), (target / name if name else target).path)
+
+
+def _link(link: Path, destination: Path, is_folder: bool = False) -> None:
+    with _renaming(link, DRAFT) as temporary:
+        temporary.symlink_to(os.path.relpath(destination, link.parent.resolve()), is_folder)
+
+
+def _flush(file: Path) -> None:
     with file.open("r+b") as handle:
         os.fsync(handle.fileno())
 

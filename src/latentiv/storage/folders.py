@@ -1,4 +1,4 @@
-"""Records on disk: JSON and safetensors with a format version, saved atomically, never pickle.
+"""Records in a folder: JSON and safetensors with a format version, saved atomically, never pickle.
 
 A folder holds `latentiv.json` and the one arrays file that it names. A save writes a new arrays
 file and then replaces the JSON in one step, so a reader sees the old record or the new one whole,
@@ -14,7 +14,6 @@ import shutil
 import zlib
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,8 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from latentiv import __version__
-from latentiv.core.atomic import Location, flush, replacing
+from latentiv.core.atomic import replacing
+from latentiv.core.locations import Location, Place, local_copy, locate, reaching
 from latentiv.errors import InputError
 from latentiv.records import flatten, rebuild
 from latentiv.storage.migrations import FORMAT_VERSION, upgrade_record
@@ -33,13 +33,23 @@ ARRAYS_NAME = re.compile(r"arrays-[0-9a-f]{16}\.safetensors")
 
 def save_record(value: object, folder: Location) -> None:
     """Store `value` in `folder`, in place of any record that is there."""
-    folder = Path(folder).expanduser()
     tree, arrays = flatten(value)
+    with reaching(place := locate(folder)):
+        _save(tree, arrays, place)
+
+
+def load_record(folder: Location) -> Any:
+    """The record in `folder`. A missing, damaged or newer one is an `InputError`."""
+    with reaching(place := locate(folder)):
+        return _load(place)
+
+
+def _save(tree: Any, arrays: dict[str, np.ndarray], folder: Place) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. A model is saved as a folder: choose another name.")
     if not folder.exists():
         try:
-            with replacing(folder) as temporary:
+            with replacing(folder, marker=MANIFEST) as temporary:
                 temporary.mkdir()
                 _write(tree, arrays, temporary)
             return
@@ -52,12 +62,14 @@ def save_record(value: object, folder: Location) -> None:
         (folder / earlier).unlink(missing_ok=True)
 
 
-def load_record(folder: Location) -> Any:
-    """The record in `folder`. A missing, damaged or newer one is an `InputError`."""
-    folder = Path(folder).expanduser()
-    if not (folder / MANIFEST).is_file():
+def _load(folder: Place) -> Any:
+    try:
+        (folder / MANIFEST).stat()  # `is_file` would also say no for a store that refuses us
+    except (FileNotFoundError, NotADirectoryError):
         inner = f" Did you mean {folder / 'model'}?" if (folder / "model").is_dir() else ""
-        raise InputError(f"{folder} is not a saved latentiv model: it has no {MANIFEST}.{inner}")
+        raise InputError(
+            f"{folder} is not a saved latentiv model: it has no {MANIFEST}.{inner}"
+        ) from None
     try:
         manifest, arrays = _read(folder)
         if _checksum(manifest["content"], arrays) != manifest["crc32"]:
@@ -74,7 +86,7 @@ def load_record(folder: Location) -> Any:
         ) from error
 
 
-def _write(tree: Any, arrays: dict[str, np.ndarray], folder: Path) -> None:
+def _write(tree: Any, arrays: dict[str, np.ndarray], folder: Place) -> None:
     # A fresh name each time, so that saves running at once never share an arrays file.
     arrays_file = folder / f"arrays-{secrets.token_hex(8)}.safetensors"
     manifest = {
@@ -87,9 +99,9 @@ def _write(tree: Any, arrays: dict[str, np.ndarray], folder: Path) -> None:
     try:
         with replacing(folder / MANIFEST) as temporary:
             temporary.write_text(json.dumps(manifest), encoding="utf-8")
-            save_file(arrays, arrays_file)
-            shutil.copymode(temporary, arrays_file)  # safetensors makes its files private
-            flush(arrays_file)
+            with replacing(arrays_file) as draft:
+                save_file(arrays, draft)
+                shutil.copymode(temporary, draft)  # safetensors makes its files private
     except (OSError, SafetensorError) as error:
         arrays_file.unlink(missing_ok=True)
         if isinstance(error, OSError):
@@ -97,11 +109,12 @@ def _write(tree: Any, arrays: dict[str, np.ndarray], folder: Path) -> None:
         raise OSError(f"Could not write to {folder}: {error}") from error
 
 
-def _read(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def _read(folder: Place) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     manifest = _manifest(folder)
     while True:
         try:
-            return manifest, load_file(folder / manifest["arrays"])
+            with local_copy(folder / manifest["arrays"]) as file:
+                return manifest, load_file(file)
         except FileNotFoundError:
             # A save may have replaced the record between the two reads.
             stale, manifest = manifest, _manifest(folder)
@@ -109,7 +122,7 @@ def _read(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
                 raise
 
 
-def _manifest(folder: Path) -> dict[str, Any]:
+def _manifest(folder: Place) -> dict[str, Any]:
     manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
     if manifest["format_version"] > FORMAT_VERSION:
         raise InputError(
@@ -121,7 +134,7 @@ def _manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def _earlier_arrays(folder: Path) -> str | None:
+def _earlier_arrays(folder: Place) -> str | None:
     """The arrays file of the record that a save replaces. Refuses what latentiv didn't write."""
     if not (folder / MANIFEST).exists():
         return None

@@ -1,0 +1,61 @@
+"""Parameters that name input files: how they are opened, shown and told apart over time."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, PrivateAttr
+
+from latentiv.core.locations import Place, files_under, locate, reaching, without_secrets
+from latentiv.errors import InputError, nearest
+
+
+def _as_text(location: object) -> object:
+    return os.fspath(location) if isinstance(location, os.PathLike) else location
+
+
+# A path or a URL. What is dumped reaches lineage and MLflow, so it holds no password.
+Source = Annotated[str, BeforeValidator(_as_text), PlainSerializer(without_secrets)]
+
+
+class Sources(BaseModel):
+    """A table and its feature file. `credentials` names an entry of Kedro's `credentials.yml`."""
+
+    path: Source | None = None
+    feature_file: Source | None = None
+    credentials: str | None = Field(None, exclude=True)
+    _storage_options: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    def locate(self, source: str) -> Place:
+        return locate(source, **self._storage_options)
+
+    def signed_in(self, known: Mapping[str, Any]) -> Self:
+        """A copy that opens its URLs with the named one of the `known` credentials."""
+        if self.credentials is None or self.credentials not in known:
+            raise InputError(
+                "table.credentials names no entry of conf/local/credentials.yml."
+                + nearest(self.credentials, known)
+            )
+        copy = self.model_copy()
+        copy._storage_options = dict(known[self.credentials])
+        return copy
+
+    def stamps(self) -> dict[str, str]:
+        """For each file or folder that exists, a text that changes when any part of it does."""
+        stamps = {}
+        for name in ("path", "feature_file"):
+            if source := getattr(self, name):
+                with reaching(place := self.locate(source)):
+                    parts = {part: _stamp(file) for part, file in files_under(place).items()}
+                if parts:
+                    digest = hashlib.sha256(repr(sorted(parts.items())).encode()).hexdigest()
+                    stamps[name] = parts.get("") or f"{len(parts)} files, digest {digest[:16]}"
+        return stamps
+
+
+def _stamp(file: Place) -> str:
+    if isinstance(file, Path):
+        return f"{file.stat().st_size} bytes, modified at {file.stat().st_mtime}"
+    return f"checksum {file.fs.checksum(file.path):x}"
