@@ -1,9 +1,11 @@
 """The optimiser, the draws of rows, and the choice of device and threads."""
 
 import numpy as np
+import pytest
 import torch
 from torch.nn.functional import pad
 
+from latentiv import InputError
 from latentiv.nn.device import choose_device, threads_for
 from latentiv.nn.loop import draw_epoch
 from latentiv.nn.network import Layer, tensor
@@ -44,7 +46,39 @@ def test_an_epoch_repeats_rows_by_their_weights():
 
 def test_auto_takes_an_accelerator_only_for_large_steps(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     assert [choose_device("auto", work).type for work in (1e5, 1e10)] == ["cpu", "cuda"]
+
+
+def test_a_gpu_with_too_old_a_driver_is_not_chosen(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert choose_device("auto", 1e10).type == "cpu"
+    with pytest.raises(InputError, match="no device 'cuda'"):
+        choose_device("cuda", 1e10)
+
+
+@pytest.mark.parametrize(
+    "methods",
+    [
+        {"encoder": "auto"},
+        {"encoder": {"name": "infonce", "epochs": 2}},
+        {"encoder": {"name": "mmr", "epochs": 2}},
+        {"encoder": {"name": "vae", "epochs": 2}},
+        {"second_stage": {"name": "additive_mlp", "epochs": 2}},
+    ],
+    ids=str,
+)
+def test_the_callers_default_dtype_changes_nothing(study, linear, methods):
+    def predictions():
+        return study.fit(linear(**methods, effort="quick")).predict(study.X)
+
+    expected = predictions()
+    torch.set_default_dtype(torch.float64)
+    try:
+        np.testing.assert_allclose(predictions(), expected, atol=1e-3)
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def test_small_steps_take_one_thread_and_give_the_others_back():

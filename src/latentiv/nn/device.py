@@ -37,5 +37,6 @@ def threads_for(work: float = 0) -> Iterator[None]:
 
 def _available(device: torch.device) -> bool:
     if device.type == "cuda":
-        return (device.index or 0) < torch.cuda.device_count()
+        # The count alone includes GPUs whose driver is too old for this build of torch.
+        return torch.cuda.is_available() and (device.index or 0) < torch.cuda.device_count()
     return device.type == "cpu" or (device.type == "mps" and torch.backends.mps.is_available())

@@ -19,7 +19,7 @@ def _eigenvectors(statistics: Tensor) -> Tensor:
     # Apple's MPS has no eigh, and a GPU is slow at matrices this small.
     finite = statistics.cpu().nan_to_num(0.0, 0.0, 0.0)
     scale = finite.diagonal(0, 1, 2).amax(1)[:, None, None] + 1e-30
-    tie_breaker = torch.diag(torch.linspace(1e-7, 2e-7, finite.shape[1]))
+    tie_breaker = torch.diag(torch.linspace(1e-7, 2e-7, finite.shape[1], dtype=finite.dtype))
     return torch.linalg.eigh(finite / scale + tie_breaker).eigenvectors.to(statistics)
 
 
