@@ -73,6 +73,22 @@ def test_only_missing_outputs_completes_a_run(project, kedro):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("runner", "start"),
+    [("ParallelRunner", "fork"), ("ParallelRunner", "spawn"), ("ThreadRunner", "")],
+)
+def test_any_runner_logs_each_entry_once(project, kedro, mlflow_runs, monkeypatch, runner, start):
+    monkeypatch.setenv("KEDRO_MP_CONTEXT", start)
+    before = len(mlflow_runs(project)[1])
+    kedro("run", "--runner", runner)
+    client, runs = mlflow_runs(project)
+    first, (run,) = runs[0], runs[before:]
+    assert run.info.status == "FINISHED" and len(run.outputs.model_outputs) == 1
+    assert run.data.tags.keys() == first.data.tags.keys()
+    assert len(client.get_metric_history(run.info.run_id, "latent_r2")) == 1
+
+
+@pytest.mark.slow
 def test_kedro_viz_shows_layers_and_previews(project, kedro):
     kedro("viz", "build", "--include-previews")
     main = json.loads((project / "build/api/main").read_text())

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import socket
 import sys
 import time
@@ -10,8 +11,10 @@ import pandas as pd
 import pytest
 import requests
 
-from latentiv import LatentIV, NotIdentifiedError
+from latentiv import InputError, LatentIV, NotIdentifiedError
 from latentiv.cli.results import claim_folder
+from latentiv.tracking.flat import distinct_keys, flatten
+from latentiv.tracking.store import open_store
 
 TRACKED = {"enabled": True}
 
@@ -35,6 +38,15 @@ def analysis(folder, invoke, fit_arguments, make_trial, mlflow_runs):
     assert invoke(*arguments).exit_code == 0
     run = mlflow_runs(folder)[1][-1]
     return table.head(5), LatentIV.load(folder / "model"), run
+
+
+@pytest.fixture
+def load_logged(folder, monkeypatch):
+    import mlflow
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder / 'mlflow.db'}")
+    monkeypatch.setattr("sys.path", [*sys.path])  # loading prepends the model's code
+    return lambda run: mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/model")
 
 
 def test_a_run_logs_its_parameters_curves_metrics_figures_and_versions(
@@ -96,13 +108,9 @@ def test_an_entry_that_the_store_refuses_costs_no_other(
     assert "model: too big" in caplog.text
 
 
-def test_the_logged_model_answers_as_the_library_does(folder, analysis, monkeypatch):
-    import mlflow
-
+def test_the_logged_model_answers_as_the_library_does(folder, analysis, load_logged):
     rows, model, run = analysis
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder / 'mlflow.db'}")
-    monkeypatch.setattr("sys.path", [*sys.path])  # loading prepends the model's code
-    loaded = mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/model")
+    loaded = load_logged(run)
     assert loaded.metadata.get_output_schema().input_names() == ["estimate", "lower", "upper"]
     assert not [*(folder / "mlartifacts").rglob("*.pkl")]
 
@@ -112,6 +120,91 @@ def test_the_logged_model_answers_as_the_library_does(folder, analysis, monkeypa
         expected = model.estimate_do(actions, controls=controls, level=0.8)
         answer = loaded.predict(given, params={"do": True, "level": 0.8})
         pd.testing.assert_frame_equal(answer, expected.drop(columns="distance"))
+
+
+def test_the_logged_model_matches_names_as_the_command_line_does(analysis, load_logged):
+    rows, model, run = analysis
+    loaded = load_logged(run)
+    assert loaded.metadata.metadata["controls"] == ["site"]
+    expected = model.estimate_do(rows, controls=rows, level=0.8).drop(columns="distance")
+    typed = rows.rename(columns={"site": " Site", "dose [mg]": "Dose\n[mg]"})
+    for data in (typed, typed.to_dict("records"), typed.to_dict("list")):
+        answer = loaded.predict(data, params={"Do": True, "LEVEL": 0.8})
+        pd.testing.assert_frame_equal(answer, expected)
+    for data, params, reason in [
+        (rows.drop(columns="site"), {"given": "controls"}, "'site'"),
+        (rows, {"given": "control"}, "not 'control'"),
+        (rows, {"level": 0.8, "Level": 0.9}, "twice"),
+        (rows[["dose [mg]", "b", "c"]], {}, "'x1'"),
+    ]:
+        with pytest.raises(InputError, match=reason):
+            loaded.predict(data, params=params)
+
+
+def test_a_logged_model_with_a_failed_check_says_so(
+    folder, invoke, fit_arguments, make_trial, mlflow_runs, load_logged, analysis, caplog
+):
+    load_logged(analysis[2])
+    assert "Do not rely" not in caplog.text
+    table = make_trial().eval("y = y + 20 * c")  # an instrument with an effect of its own
+    table.to_csv(folder / "direct.csv", index=False)
+    assert invoke(*fit_arguments(folder, file=folder / "direct.csv")).exit_code == 0
+    caplog.clear()
+    loaded = load_logged(mlflow_runs(folder)[1][-1])
+    assert loaded.metadata.metadata["verdict"] == "fail"
+    assert caplog.messages.count(loaded.metadata.metadata["headline"]) == 1
+
+
+def test_levels_that_mlflow_cannot_spell_keep_metrics_of_their_own(folder):
+    levels = ["<30", ">30", "A+", "A*", "a+", "St", "St.", "a/b", "a\nb", "x" * 300, "x" * 301]
+    values = flatten({"effects": {level: {"estimate": n} for n, level in enumerate(levels)}})
+    run = open_store(folder, experiment="names").start_run("levels")
+    run.log_metrics(values)
+    metrics = run.client.get_run(run.run_id).data.metrics
+    assert sorted(metrics.values()) == list(range(len(levels)))
+    assert (metrics["effects.lt 30.estimate"], metrics["effects.gt 30.estimate"]) == (0, 1)
+    assert all(key.endswith(".estimate") for key in metrics)
+    assert len({key.lower() for key in distinct_keys(["a.x", "A.x"], 250)}) == 2
+
+
+@pytest.fixture
+def log_note(tmp_path):
+    """Logs a run with one artifact, and gives where that went."""
+
+    def log(store):
+        (tmp_path / "note.txt").write_text("note")
+        run = store.start_run("noted")
+        run.log_artifact(tmp_path / "note.txt")
+        (stored,) = tmp_path.rglob(f"{run.run_id}/artifacts/note.txt")
+        return stored
+
+    return log
+
+
+def test_a_deleted_experiment_stays_deleted_and_new_runs_are_logged(folder):
+    for _ in range(2):
+        store = open_store(folder, experiment="deleted")
+        run = store.start_run("only")
+        (found,) = store.client.search_runs([store.experiment_id])
+        assert found.info.run_id == run.run_id
+        store.client.delete_experiment(store.experiment_id)
+    open_store(folder, experiment="deleted")
+    assert store.client.get_run(run.run_id).info.lifecycle_stage == "deleted"
+
+
+def test_a_shared_store_keeps_artifacts_beside_itself(tmp_path, log_note):
+    for out in ("first", "second"):
+        store = open_store(tmp_path / out, f"sqlite:///{tmp_path}/shared/runs.db")
+        assert log_note(store).is_relative_to(tmp_path / "shared/mlartifacts")
+
+
+@pytest.mark.parametrize("name", ["my%20results", "50% é #1?"])
+def test_a_copied_store_keeps_to_its_own_folder(folder, tmp_path, log_note, name):
+    open_store(folder)
+    (copy := tmp_path / name).mkdir()
+    shutil.copy(folder / "mlflow.db", copy)
+    assert log_note(open_store(copy)).is_relative_to(copy / "mlartifacts")
+    assert {path.name for path in tmp_path.iterdir()} == {name, "note.txt"}
 
 
 @pytest.mark.slow
@@ -138,10 +231,8 @@ def test_the_served_model_answers_as_the_library_does(folder, analysis, start, s
 
 
 def test_modifiers_reach_mlflow_the_report_and_predictions(
-    folder, invoke, mlflow_runs, tmp_path, rng, monkeypatch
+    folder, invoke, mlflow_runs, tmp_path, rng, load_logged
 ):
-    import mlflow
-
     a, u, noise = rng.normal(size=(3, 1_000))
     table = pd.DataFrame({"a": a, "x": a + u, "sex": rng.choice(["f", "<m>"], 1_000)})
     table["y"] = np.where(table["sex"] == "f", 2, -1) * table["x"] + u + noise
@@ -165,8 +256,5 @@ def test_modifiers_reach_mlflow_the_report_and_predictions(
         tmp_path / "p.csv",
     )
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "p.csv"), expected)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder / 'mlflow.db'}")
-    monkeypatch.setattr("sys.path", [*sys.path])
-    served = mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/model")
-    answer = served.predict(table[["x", "sex"]], params={"given": "controls"})
+    answer = load_logged(run).predict(table[["x", "sex"]], params={"given": "controls"})
     pd.testing.assert_frame_equal(answer, expected)

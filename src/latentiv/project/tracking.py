@@ -3,6 +3,8 @@
 import atexit
 import json
 import logging
+import os
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
@@ -14,9 +16,10 @@ from kedro.framework.hooks import hook_impl
 from kedro.io import DataCatalog
 from kedro.pipeline import Pipeline
 
+from latentiv.core.locations import local_copy, without_secrets
 from latentiv.datasets import AtomicDataset
 from latentiv.datasets.lineage import Lineage
-from latentiv.project.versions import entries
+from latentiv.project.versions import VERSIONS, entries
 from latentiv.tracking.flat import flatten
 
 if TYPE_CHECKING:
@@ -30,13 +33,16 @@ _MOST_TAG_LETTERS = 2000
 class TrackingHook:
     """Logs each entry as it is saved, in the way that its `metadata.mlflow` in the catalog says.
 
-    A failure of the store never stops the run, which ends with a warning.
+    Only the thread that began the run logs. What other threads and processes save, as under
+    `ParallelRunner`, waits for the end. A failure of the store never stops the run, which ends
+    with a warning.
     """
 
     def __init__(self) -> None:
         self._run: TrackedRun | None = None
         self._unlogged: dict[str, AtomicDataset[Any]] = {}
         self._failures: list[str] = []
+        self._owner = _this_thread()
         # Kedro calls no hook on Ctrl-C.
         atexit.register(self.finish, "KILLED")
 
@@ -45,6 +51,7 @@ class TrackingHook:
         self, run_params: dict[str, Any], pipeline: Pipeline, catalog: DataCatalog
     ) -> None:
         self.finish("KILLED")
+        self._owner = _this_thread()
         tracking = catalog["params:tracking"].load()
         if not tracking.enabled:
             return
@@ -60,11 +67,11 @@ class TrackingHook:
             store = open_store(run_params["project_path"], tracking.uri, tracking.experiment)
             self._run = store.start_run(tracking.run_name or _name(lineage), tags=tags)
             self._run.log_params(lineage.settings)
-            self._unlogged = entries(catalog, pipeline.all_outputs())
+            self._unlogged = dict(VERSIONS.to_save)
 
     @hook_impl
     def after_dataset_saved(self, dataset_name: str) -> None:
-        if not self._run or dataset_name not in self._unlogged:
+        if not self._run or dataset_name not in self._unlogged or self._owner != _this_thread():
             return
         # Put back only if the store answers, so that a dead one is waited for once.
         unlogged, self._unlogged = self._unlogged, {}
@@ -72,7 +79,9 @@ class TrackingHook:
         with self._attempt(f"{dataset_name}: "):
             self._run.set_tag(f"catalog.{dataset_name}", entry.path.parent.name)
             self._unlogged = unlogged
-            _log_entry(self._run, entry.metadata.get("mlflow"), entry.path)
+            if kind := entry.metadata.get("mlflow"):
+                with local_copy(entry.path) as path:
+                    _log_entry(self._run, kind, path)
 
     @hook_impl
     def after_pipeline_run(self) -> None:
@@ -84,11 +93,15 @@ class TrackingHook:
 
     def finish(self, status: str, error: str | None = None) -> None:
         """End the MLflow run, if one is open, and report anything that could not be logged."""
+        if self._run and status != "KILLED":
+            with self._attempt():
+                for name in [name for name, entry in self._unlogged.items() if entry.exists()]:
+                    self.after_dataset_saved(name)
         run, self._run, self._unlogged = self._run, None, {}
         if run:
             with self._attempt():
                 if error:
-                    run.set_tag("error", error[:_MOST_TAG_LETTERS])
+                    run.set_tag("error", without_secrets(error)[:_MOST_TAG_LETTERS])
                 run.end(status)
         if self._failures:
             logger.warning(
@@ -108,12 +121,16 @@ class TrackingHook:
             with quiet, redirect_stdout(StringIO()), redirect_stderr(StringIO()):
                 yield
         except Exception as error:  # MLflow passes on those of its database and HTTP libraries
-            self._failures.append(f"{prefix}{error}")
+            self._failures.append(without_secrets(f"{prefix}{error}"))
         finally:
             logging.disable(disabled)
 
 
-def _log_entry(run: "TrackedRun", kind: str | None, path: Path) -> None:
+def _this_thread() -> tuple[int, int]:
+    return os.getpid(), threading.get_ident()
+
+
+def _log_entry(run: "TrackedRun", kind: str, path: Path) -> None:
     match kind:
         case "metrics":
             # Numbers become metrics and verdicts tags, so both are columns in the table of runs.

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from latentiv.core.locations import without_secrets
 from latentiv.studies.declaration import Cell, Study
 from latentiv.studies.worker import Failure, Result
 from latentiv.tracking.store import open_store
@@ -37,7 +38,7 @@ class StudyTracker:
             try:
                 step(*arguments)
             except Exception as error:  # MLflow passes on those of its database and HTTP libraries
-                self.failure = str(error) or repr(error)
+                self.failure = without_secrets(str(error) or repr(error))
 
     def _open(self, study: Study, folder: Path) -> None:
         self._store = open_store(folder)

@@ -2,17 +2,19 @@
 
 import os
 import re
+import sqlite3
 import tempfile
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from sqlalchemy import URL, make_url
 
-from latentiv.core.atomic import write
-from latentiv.tracking.flat import flatten
+from latentiv.core.atomic import locked, write
+from latentiv.tracking.flat import distinct_keys, flatten
 
 # MLflow reads these as it is imported. Its own retries would wait minutes for a dead server.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -23,13 +25,12 @@ os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
 os.environ.setdefault("MLFLOW_UV_AUTO_DETECT", "false")  # would upload the working folder's files
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
+from mlflow.entities import Experiment, LifecycleStage, Metric, Param
 from mlflow.utils.mlflow_tags import MLFLOW_EXPERIMENT_KIND, MLFLOW_PARENT_RUN_ID
 from mlflow.utils.validation import MAX_ENTITY_KEY_LENGTH, MAX_PARAM_VAL_LENGTH
 
 _MOST_CURVE_POINTS = 500
-# Users' column names end up in the names of metrics.
-_REFUSED_IN_NAMES = re.compile(r"[^\w. -]|\.\.+")
+_ARTIFACTS = "mlartifacts"
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,8 @@ class TrackedRun:
         """One point per step, thinned evenly, from the last step back, when there are many."""
         now = int(time.time() * 1000)
         metrics = []
-        for name, curve in curves.items():
-            key = _REFUSED_IN_NAMES.sub("_", name)[:MAX_ENTITY_KEY_LENGTH]
+        keys = distinct_keys(curves, MAX_ENTITY_KEY_LENGTH)
+        for key, curve in zip(keys, curves.values(), strict=True):
             points = [Metric(key, float(value), now, step) for step, value in enumerate(curve)]
             metrics += points[:: -(len(points) // _MOST_CURVE_POINTS + 1)]
         self.client.log_batch(self.run_id, metrics=metrics)
@@ -80,30 +81,60 @@ class Store:
 
 
 def open_store(folder: str | Path, uri: str | None = None, experiment: str = "latentiv") -> Store:
-    """The store at `uri` or `MLFLOW_TRACKING_URI`, or else `mlflow.db` in `folder`."""
-    folder = Path(folder).resolve()
-    folder.mkdir(parents=True, exist_ok=True)
-    uri = uri or os.environ.get("MLFLOW_TRACKING_URI")
+    """The store at `uri` or `MLFLOW_TRACKING_URI`, or else `mlflow.db` in `folder`.
+
+    A SQLite store keeps its artifacts beside itself, whichever folder's run made it.
+    """
+    default = Path(folder, "mlflow.db").resolve()
+    uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or _sqlite_uri(default)
+    database = Path(make_url(uri).database or "").resolve() if uri.startswith("sqlite:") else None
+    artifacts = database.with_name(_ARTIFACTS).as_uri() if database else None  # a server chooses
     # Runs that start together would race to create the tables and the experiment.
-    with FileLock(folder / "mlflow.db.lock"):
-        client = MlflowClient(uri or _local_database(folder / "mlflow.db"))
-        if found := client.get_experiment_by_name(experiment):
+    with locked(Path(f"{database or default}.lock")):
+        if database and not database.exists():
+            _create_database(database)
+        client = MlflowClient(uri)
+        found = client.get_experiment_by_name(experiment)
+        if found and found.lifecycle_stage == LifecycleStage.DELETED:
+            _free_name(client, found)
+        elif found:
+            if database and artifacts and found.artifact_location != artifacts:
+                _move_artifacts(database, found, artifacts)
             return Store(client, found.experiment_id)
-        # A server chooses where artifacts go; a database would put them in the working folder.
-        is_database = client.tracking_uri.startswith("sqlite:")
-        artifacts = (folder / "mlartifacts").as_uri() if is_database else None
         kind = {MLFLOW_EXPERIMENT_KIND: "custom_model_development"}  # opens on runs, not on traces
         return Store(client, client.create_experiment(experiment, artifacts, kind))
 
 
-def _local_database(path: Path) -> str:
-    if not path.exists():
-        # The tables come from a chain of migrations, and one cut short never opens again.
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            MlflowClient(_sqlite_uri(Path(scratch, path.name)))
-            write(path, Path(scratch, path.name).read_bytes(), draft=f"{path.name}.new")
-    return _sqlite_uri(path)
+def _free_name(client: MlflowClient, deleted: Experiment) -> None:
+    """A deleted experiment keeps its name and takes no runs, and only a live one can be renamed."""
+    client.restore_experiment(deleted.experiment_id)
+    try:
+        name = f"{deleted.name} (deleted, id {deleted.experiment_id})"
+        client.rename_experiment(deleted.experiment_id, name)
+    finally:
+        client.delete_experiment(deleted.experiment_id)
+
+
+def _move_artifacts(database: Path, experiment: Experiment, artifacts: str) -> None:
+    """In a copied or moved store, send new runs' artifacts here and not to the old folder.
+
+    MLflow has no call for it. Earlier runs keep their own addresses, and so does an experiment
+    whose user chose one.
+    """
+    if re.fullmatch(f"file:.*/{_ARTIFACTS}", experiment.artifact_location):
+        with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+            connection.execute(
+                "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?",
+                (artifacts, experiment.experiment_id),
+            )
+
+
+def _create_database(path: Path) -> None:
+    # The tables come from a chain of migrations, and one cut short never opens again.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        MlflowClient(_sqlite_uri(Path(scratch, path.name)))
+        write(path, Path(scratch, path.name).read_bytes(), draft=f"{path.name}.new")
 
 
 def _sqlite_uri(path: Path) -> str:
-    return f"sqlite:///{path.as_posix()}"
+    return URL.create("sqlite", database=path.as_posix()).render_as_string()
