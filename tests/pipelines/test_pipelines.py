@@ -126,6 +126,18 @@ def test_an_edited_file_is_noticed(tmp_path, simulated, make_trial):
         simulated("representation", tmp_path, table=table)
 
 
+def test_an_edited_part_of_a_folder_is_noticed(tmp_path, simulated, make_trial):
+    (folder := tmp_path / "parts").mkdir()
+    for seed in (0, 1):
+        make_trial(seed=seed).to_parquet(folder / f"part.{seed}.parquet")
+    table = {"path": folder, "instruments": ["a", "b"], "features": "x*", "outcome": "y"}
+    simulated("ingest", tmp_path, table=table)
+    simulated("representation", tmp_path, table=table)
+    make_trial(seed=2).to_parquet(folder / "part.1.parquet")
+    with pytest.raises(InputError, match=r"table\.path\.file was"):
+        simulated("representation", tmp_path, table=table)
+
+
 def test_a_stage_without_its_inputs_says_so(tmp_path, simulated):
     with pytest.raises(InputError, match="needs 'latents', which has not been saved"):
         simulated("first_stage", tmp_path)

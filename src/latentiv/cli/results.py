@@ -3,9 +3,8 @@
 import json
 from pathlib import Path
 
-from filelock import FileLock
-
-from latentiv.core.atomic import DRAFT, replace_together, write
+from latentiv.core.atomic import DRAFT, locked, remove_file, replace_together, write
+from latentiv.core.locations import Place, reaching, without_secrets
 from latentiv.errors import InputError
 from latentiv.project.runs import Run
 from latentiv.storage import ARRAYS_NAME, MANIFEST
@@ -15,9 +14,10 @@ _MARK = ".latentiv"
 _WRITTEN = ("model", "report.html", "summary.json", "mlflow.db", "mlartifacts")
 
 
-def check_folder(folder: Path) -> None:
+def check_folder(folder: Place) -> None:
     """Other files may share the folder, but not under a name that a run would write."""
-    taken = [name for name in _WRITTEN if (folder / name).exists()]
+    with reaching(folder):
+        taken = [name for name in _WRITTEN if (folder / name).exists()]
     if taken and not (folder / _MARK).exists():
         raise InputError(
             f"{folder} holds {', '.join(taken)}, which `latentiv fit` did not write and will not "
@@ -25,12 +25,12 @@ def check_folder(folder: Path) -> None:
         )
 
 
-def claim_folder(folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / _MARK).touch()
+def claim_folder(folder: Place) -> None:
+    if not (folder / _MARK).exists():
+        write(folder / _MARK, b"")
 
 
-def publish(run: Run, folder: Path) -> None:
+def publish(run: Run, folder: Place) -> None:
     """Make a run's model, report and summary the folder's current ones."""
     saved, model = run.entries["model"].path, folder / "model"
     (arrays,) = (file for file in saved.iterdir() if ARRAYS_NAME.fullmatch(file.name))
@@ -40,23 +40,32 @@ def publish(run: Run, folder: Path) -> None:
         folder / "report.html": run.entries["report"].path.read_bytes(),
         folder / "summary.json": json.dumps(summary, indent=2).encode() + b"\n",
     }
-    with FileLock(folder / f"{_MARK}.lock"):
+    with locked(folder / f"{_MARK}.lock"), reaching(folder):
+        superseded = _arrays_in(model)
         # A model's arrays have a name of their own, and count only once its manifest names them.
         write(model / arrays.name, arrays.read_bytes(), DRAFT)
         replace_together(folder, contents)
-        for file in model.iterdir():
-            if ARRAYS_NAME.fullmatch(file.name) and file.name != arrays.name:
-                file.unlink()
+        for name in superseded - {arrays.name}:
+            remove_file(model / name)
 
 
-def closing_summary(run: Run, folder: Path) -> str:
+def _arrays_in(model: Place) -> set[str]:
+    """The arrays files that a new model makes needless."""
+    if isinstance(model, Path):
+        return {file.name for file in model.glob("*") if ARRAYS_NAME.fullmatch(file.name)}
+    # Without a lock, one that the manifest does not name may be about to become another run's.
+    manifest = (model / MANIFEST).read_bytes() if (model / MANIFEST).exists() else b""
+    return set(ARRAYS_NAME.findall(manifest.decode(errors="replace")))
+
+
+def closing_summary(run: Run, folder: Place) -> str:
     return "\n".join(
         [
             "",
             run.load("model").summary(),
             "",
             run.load("summary")["headline"],
-            f"Report: {folder / 'report.html'}",
-            f"Model:  {folder / 'model'}",
+            f"Report: {without_secrets(folder / 'report.html')}",
+            f"Model:  {without_secrets(folder / 'model')}",
         ]
     )

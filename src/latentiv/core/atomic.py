@@ -6,7 +6,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -37,11 +37,23 @@ def write(path: Location, content: bytes, draft: str | None = None) -> None:
         temporary.write_bytes(content)
 
 
+def remove_file(file: Place) -> None:
+    """If it exists. A URL's own `unlink` would read a bracket or a star as a pattern."""
+    with suppress(FileNotFoundError):
+        if isinstance(file, Path):
+            file.unlink()
+        else:
+            file.fs.rm_file(file.path)
+
+
 def locked(file: Place) -> AbstractContextManager[Any]:
     """One local process at a time. Object stores have no locks, and their drafts are not shared."""
     from filelock import FileLock
 
-    return FileLock(file) if isinstance(file, Path) else nullcontext()
+    if not isinstance(file, Path):
+        return nullcontext()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(file)
 
 
 def replace_together(folder: Place, contents: Mapping[Any, bytes]) -> None:

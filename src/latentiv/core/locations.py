@@ -25,9 +25,13 @@ _PASSWORD = re.compile(r"(://[^/:@\s]*):[^/\s]*@")
 _QUERY = re.compile(r"(https?://[^?\s]*)\?[^\s'\"]*")
 
 
+def is_url(location: Location) -> bool:
+    return not isinstance(location, os.PathLike) and bool(_URL.match(str(location)))
+
+
 def locate(location: Location, /, **storage_options: Any) -> Place:
     """The path or URL as an object with pathlib's methods. The options go to fsspec's driver."""
-    if isinstance(location, os.PathLike) or not _URL.match(str(location)):
+    if not is_url(location):
         return Path(os.path.expanduser(location))  # type: ignore[arg-type]
     from upath import UPath  # here, so that local work never waits for fsspec
 

@@ -61,7 +61,7 @@ class JSONDataset(AtomicDataset[dict[str, Any]]):
         path.write_bytes(to_json(data, indent=2, inf_nan_mode="null") + b"\n")
 
     def preview(self) -> JSONPreview:
-        return JSONPreview(self.path.read_text("utf-8"))
+        return JSONPreview(self.path.read_bytes().decode())
 
 
 class TableDataset(AtomicDataset[pd.DataFrame]):

@@ -1,4 +1,7 @@
-"""The hooks that check a run's parameters and talk to the terminal."""
+"""The hooks that check and apply a run's parameters, and talk to the terminal."""
+
+from pathlib import Path
+from typing import Any
 
 import click
 from kedro.framework.context import KedroContext
@@ -6,8 +9,9 @@ from kedro.framework.hooks import hook_impl
 from kedro.io import DataCatalog
 from kedro.pipeline import Node, Pipeline
 
+from latentiv.core.locations import is_url, without_secrets
 from latentiv.errors import InputError, NotIdentifiedError
-from latentiv.project.parameters import validate
+from latentiv.project.parameters import RefusedRun, Storage, validate
 from latentiv.project.versions import entries
 
 
@@ -21,7 +25,27 @@ class ParameterHook:
 
     @hook_impl
     def after_context_created(self, context: KedroContext) -> None:
-        context.config_loader["parameters"] = dict(validate(context.config_loader["parameters"]))
+        config = context.config_loader
+        checked = validate(config["parameters"])
+        config["parameters"] = dict(checked)
+        if checked.table.credentials:
+            known = config["credentials"]
+            try:
+                config["parameters"]["table"] = checked.table.signed_in(known)
+            except InputError as error:
+                raise RefusedRun(str(error)) from None
+        if checked.storage.url:
+            catalog = config["catalog"].items()
+            config["catalog"] = {name: _moved(entry, checked.storage) for name, entry in catalog}
+
+
+def _moved(entry: dict[str, Any], storage: Storage) -> dict[str, Any]:
+    """One of latentiv's entries under `storage.url`, unless it names a place of its own."""
+    path, is_ours = entry.get("filepath", ""), entry["type"].startswith("latentiv.")
+    if not is_ours or is_url(path) or Path(path).is_absolute():
+        return entry
+    credentials = {"credentials": storage.credentials} if storage.credentials else {}
+    return entry | credentials | {"filepath": f"{str(storage.url).rstrip('/')}/{path}"}
 
 
 class MistakeHook:
@@ -54,4 +78,5 @@ class ProgressHook:
         if _under_kedro_run() and {"summary", "report"} <= pipeline.all_outputs():
             # Not through the logger, which would break the path across lines.
             saved = entries(catalog, {"summary", "report"})
-            click.echo(f"{saved['summary'].load()['headline']}\nReport: {saved['report'].path}")
+            report = without_secrets(saved["report"].path)
+            click.echo(f"{saved['summary'].load()['headline']}\nReport: {report}")

@@ -10,6 +10,7 @@ from latentiv.core.validation import explain
 from latentiv.errors import InputError
 from latentiv.estimator.options import ModelOptions
 from latentiv.project.method import Method
+from latentiv.project.sources import Source
 from latentiv.project.table import UserTable
 from latentiv.simulation import Design
 
@@ -23,6 +24,18 @@ class RefusedRun(InputError, ClickException):
 
 class Simulation(Design):
     seed: int = Field(0, ge=0)
+
+
+class Storage(BaseModel):
+    """Where the catalog's relative paths lead, if not into the project.
+
+    `credentials` are the driver's options, or the name of an entry of `credentials.yml`.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    url: Source | None = None
+    credentials: str | dict[str, Any] | None = Field(None, exclude=True, repr=False)
 
 
 class Tracking(BaseModel):
@@ -41,6 +54,7 @@ class Parameters(BaseModel):
     table: UserTable = UserTable()
     model: ModelOptions = ModelOptions()
     method: Method = Method()  # of a study's cell
+    storage: Storage = Storage()
     tracking: Tracking = Tracking()
     progress: bool = False
 

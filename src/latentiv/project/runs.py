@@ -1,14 +1,18 @@
 """Run the pipelines from Python, in any folder, with the configuration that the package ships."""
 
+import logging
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
 
+from latentiv.core.locations import Location, Place, locate
 from latentiv.errors import InputError
 
 if TYPE_CHECKING:
@@ -39,14 +43,14 @@ def conf_source() -> Path:
 
 def run_pipeline(
     names: str | Sequence[str],
-    folder: str | Path,
+    folder: Location,
     parameters: Mapping[str, Any] | None = None,
     inputs: Mapping[str, Any] | None = None,
 ) -> Run:
     """Run registered pipelines as one, keeping `data/` and the MLflow store under `folder`.
 
     `parameters` are laid over those of `conf/base`. Nothing else in `conf/` is read. The nodes get
-    `inputs` in place of the catalog's values of those names.
+    `inputs` in place of the catalog's values of those names. `folder` may be a URL.
     """
     # Kedro configures logging as it is imported, and this is the only way to have a say in it.
     os.environ.setdefault("KEDRO_LOGGING_CONFIG", str(_PACKAGE / "project/quiet_logging.yml"))
@@ -65,16 +69,18 @@ def run_pipeline(
             return super().run(pipeline, catalog, *more, **options)
 
     names = [names] if isinstance(names, str) else list(names)
-    Path(folder).mkdir(parents=True, exist_ok=True)
     if project.PACKAGE_NAME != "latentiv":
         project.configure_project("latentiv", preserve_logging=True)
-    session = KedroSession.create(
-        project_path=folder,
-        env="base",
-        runtime_params=_as_text(to_jsonable_python({"progress": False, **(parameters or {})})),
-        conf_source=str(conf_source()),
-    )
-    with session:
+    given = to_jsonable_python({"progress": False, **(parameters or {})})
+    with (
+        _project(locate(folder), given) as (project_path, runtime),
+        KedroSession.create(
+            project_path=project_path,
+            env="base",
+            runtime_params=_as_text(runtime),
+            conf_source=str(conf_source()),
+        ) as session,
+    ):
         try:
             session.run(pipeline_names=names, runner=Runner())
         except DatasetError as error:
@@ -82,6 +88,26 @@ def run_pipeline(
         finally:
             TRACKING.finish("KILLED")  # does nothing unless an interrupt passed Kedro's hooks by
     return Run(VERSIONS.pinned)
+
+
+@contextmanager
+def _project(folder: Place, parameters: dict[str, Any]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """The local folder that Kedro needs, and the parameters that send its results to `folder`."""
+    if isinstance(folder, Path):
+        folder.mkdir(parents=True, exist_ok=True)
+        yield folder, parameters
+        return
+    tracking = parameters.get("tracking", {})
+    has_store = tracking.get("uri") or os.environ.get("MLFLOW_TRACKING_URI")
+    if tracking.get("enabled", True) and not has_store:
+        logging.getLogger(__name__).warning(
+            "This run is not logged to MLflow, whose database cannot lie at a URL. Name a store in "
+            "MLFLOW_TRACKING_URI."
+        )
+        tracking = tracking | {"enabled": False}
+    storage = {"url": str(folder), "credentials": dict(folder.storage_options)}
+    with TemporaryDirectory() as scratch:
+        yield Path(scratch), parameters | {"storage": storage, "tracking": tracking}
 
 
 def _underlying(error: BaseException) -> BaseException:

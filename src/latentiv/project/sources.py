@@ -8,12 +8,14 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, PrivateAttr
 
-from latentiv.core.locations import Place, files_under, locate, reaching, without_secrets
+from latentiv.core.locations import Place, files_under, is_url, locate, reaching, without_secrets
 from latentiv.errors import InputError, nearest
 
 
-def _as_text(location: object) -> object:
-    return os.fspath(location) if isinstance(location, os.PathLike) else location
+def _as_text(location: Any) -> Any:
+    """With one spelling of a local path, so that `./a.csv` continues a run on `a.csv`."""
+    is_local = isinstance(location, str | os.PathLike) and not is_url(location)
+    return str(Path(location)) if is_local else location
 
 
 # A path or a URL. What is dumped reaches lineage and MLflow, so it holds no password.

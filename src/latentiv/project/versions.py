@@ -1,10 +1,10 @@
 """The hook that ties a run to its own catalog versions and refuses to mix those of others."""
 
 import secrets
+from contextlib import suppress
 from functools import reduce
 from itertools import combinations
 from operator import or_
-from pathlib import Path
 from typing import Any
 
 from kedro.framework.hooks import hook_impl
@@ -14,9 +14,12 @@ from kedro.io.core import is_parameter
 from kedro.pipeline import Node, Pipeline
 from pydantic import BaseModel
 
+from latentiv.core.locations import reaching
 from latentiv.datasets import AtomicDataset
 from latentiv.datasets.lineage import Lineage
+from latentiv.errors import InputError
 from latentiv.project.parameters import RefusedRun
+from latentiv.project.sources import Sources
 
 
 def entries(catalog: DataCatalog, names: list[str] | set[str]) -> dict[str, AtomicDataset[Any]]:
@@ -33,6 +36,7 @@ class VersionHook:
 
     def __init__(self) -> None:
         self.pinned: dict[str, AtomicDataset[Any]] = {}
+        self.to_save: dict[str, AtomicDataset[Any]] = {}
 
     @hook_impl(tryfirst=True)
     def before_pipeline_run(
@@ -41,12 +45,19 @@ class VersionHook:
         # Kedro's run id is a millisecond, which two runs can share.
         version = f"{run_params['run_id']}-{secrets.token_hex(3)}"
         whole = [pipelines[name] for name in run_params["pipeline_names"] or ["__default__"]]
+        self.pinned, self.to_save = entries(catalog, pipeline.datasets()), {}
+        try:
+            settings = _current_settings(catalog)
+            for entry in self.pinned.values():  # now, and not after an hour of training
+                with reaching(entry.folder), suppress(FileNotFoundError):
+                    entry.folder.stat()
+        except (InputError, OSError) as error:
+            raise RefusedRun(str(error)) from error
         current = Lineage(
-            settings=_current_settings(catalog),
+            settings=settings,
             # So that the rest of `analysis` is never run on a simulated sample, or the reverse.
             makers={out: node.name for p in whole for node in p.nodes for out in node.outputs},
         )
-        self.pinned = entries(catalog, pipeline.datasets())
         lineages = {
             name: _keep(name, entry, current)
             for name, entry in entries(catalog, pipeline.inputs()).items()
@@ -65,6 +76,7 @@ class VersionHook:
             lineages |= dict.fromkeys(node.outputs, lineage)
             for entry in outputs.values():
                 entry.pin(version, lineage)
+            self.to_save |= outputs
 
 
 def _current_settings(catalog: DataCatalog) -> dict[str, Any]:
@@ -74,9 +86,8 @@ def _current_settings(catalog: DataCatalog) -> dict[str, Any]:
         if isinstance(values, BaseModel):
             for name, plain in values.model_dump(mode="json").items():
                 settings[f"{block}.{name}"] = plain
-                if isinstance(path := getattr(values, name), Path) and path.exists():
-                    stamp = f"{path.stat().st_size} bytes, modified at {path.stat().st_mtime}"
-                    settings[f"{block}.{name}.file"] = stamp
+        if isinstance(values, Sources):
+            settings |= {f"{block}.{name}.file": stamp for name, stamp in values.stamps().items()}
     return settings
 
 

@@ -21,7 +21,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from latentiv import __version__
-from latentiv.core.atomic import replacing
+from latentiv.core.atomic import remove_file, replacing
 from latentiv.core.locations import Location, Place, local_copy, locate, reaching
 from latentiv.errors import InputError
 from latentiv.records import flatten, rebuild
@@ -59,7 +59,7 @@ def _save(tree: Any, arrays: dict[str, np.ndarray], folder: Place) -> None:
     earlier = _earlier_arrays(folder)
     _write(tree, arrays, folder)
     if earlier:
-        (folder / earlier).unlink(missing_ok=True)
+        remove_file(folder / earlier)
 
 
 def _load(folder: Place) -> Any:
@@ -103,7 +103,7 @@ def _write(tree: Any, arrays: dict[str, np.ndarray], folder: Place) -> None:
                 save_file(arrays, draft)
                 shutil.copymode(temporary, draft)  # safetensors makes its files private
     except (OSError, SafetensorError) as error:
-        arrays_file.unlink(missing_ok=True)
+        remove_file(arrays_file)
         if isinstance(error, OSError):
             raise
         raise OSError(f"Could not write to {folder}: {error}") from error

@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from latentiv.core.locations import is_url
+
 _MOST_COLUMNS = 5  # of a printed table; one with more is turned on its side
 
 
@@ -19,11 +21,11 @@ _MOST_COLUMNS = 5  # of a printed table; one with more is turned on its side
 @click.option(
     "--out",
     "folder",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=click.Path(file_okay=False),
     default=".",
     help="The folder that gets data/studies and mlflow.db; the current one.",
 )
-def study(name: str, quick: bool, repetitions: int | None, **running: Any) -> None:
+def study(name: str, quick: bool, repetitions: int | None, folder: str, **running: Any) -> None:
     """Run a study on Dask, or resume it, and draw its figures.
 
     NAME is a YAML file of your own, or one of: infoiv-recovery, infoiv-shift, infoiv-curves,
@@ -31,6 +33,8 @@ def study(name: str, quick: bool, repetitions: int | None, **running: Any) -> No
     """
     if running["scheduler"] and running["workers"]:
         raise click.UsageError("--workers sizes a local cluster, and --scheduler names another.")
+    if is_url(folder):
+        raise click.UsageError("--out must be a local folder: a study keeps a database in it.")
 
     from latentiv.studies.catalogue import find_study
 
@@ -46,7 +50,7 @@ def study(name: str, quick: bool, repetitions: int | None, **running: Any) -> No
 
     from latentiv.studies.runner import run_study
 
-    outcome = run_study(declared, **running)
+    outcome = run_study(declared, Path(folder), **running)
     for measure, table in as_text(declared, outcome.summary).items():
         table = table.T if len(table.columns) > _MOST_COLUMNS else table
         click.echo(f"\n{LABELS[measure]}: median (range) over repetitions\n{table.to_string()}")
