@@ -15,6 +15,7 @@ table:
   outcome: null
   controls: []
   clusters: null
+  credentials: null # for a URL: an entry of conf/local/credentials.yml
 
 # The settings of LatentIV.
 model:

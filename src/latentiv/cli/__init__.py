@@ -71,4 +71,4 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="Warning: %(message)s")
     warnings.showwarning = _show_warning
-    cli()
+    cli(windows_expand_args=False)  # a pattern such as gene_* names columns, never files

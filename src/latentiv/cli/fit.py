@@ -1,11 +1,11 @@
 """`latentiv fit`: the analysis pipeline on one file, with its results in one folder."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
-from latentiv.cli.options import EXISTING, columns, file_options
+from latentiv.cli.options import EXISTING, Location, columns, file_options
+from latentiv.core.locations import locate
 
 _MODIFIER_WORDS = {(): None, ("auto",): "auto", ("none",): ()}
 
@@ -26,7 +26,7 @@ def _dimension(_context: Any, _option: Any, value: str | None) -> int | str | No
 @click.option(
     "--out",
     required=True,
-    type=click.Path(file_okay=False, path_type=Path),
+    type=Location(file_okay=False),
     help="The folder for model, report.html and summary.json.",
 )
 @columns("--controls", "Covariates to hold fixed.")
@@ -55,7 +55,7 @@ def _dimension(_context: Any, _option: Any, value: str | None) -> int | str | No
 @file_options
 @click.option("--no-mlflow", is_flag=True, help="Do not log the run to MLflow.")
 @click.option("--quiet", is_flag=True, help="Print only warnings and errors.")
-def fit(out: Path, no_mlflow: bool, quiet: bool, **given: Any) -> None:
+def fit(out: str, no_mlflow: bool, quiet: bool, **given: Any) -> None:
     """Fit a model to the table in FILE and write a report.
 
     FILE is CSV or TSV (also compressed), Parquet, Excel, Stata or SPSS. Fitting again into the
@@ -69,16 +69,17 @@ def fit(out: Path, no_mlflow: bool, quiet: bool, **given: Any) -> None:
     from latentiv.project.runs import run_pipeline
     from latentiv.project.table import UserTable, read_roles
 
-    table = {name: given.pop(name) for name in UserTable.model_fields}
+    table = {name: given.pop(name) for name in UserTable.model_fields if name in given}
     given["modifiers"] = _MODIFIER_WORDS.get(given["modifiers"], given["modifiers"])
     model = {name: value for name, value in given.items() if value is not None}
     tracking = {"enabled": not no_mlflow}
     parameters = {"table": table, "model": model, "tracking": tracking, "progress": not quiet}
     checked = validate(parameters)
-    results.check_folder(out)
+    folder: Any = locate(out)
+    results.check_folder(folder)
     roles = read_roles(checked.table)  # here, so that a mistake waits for no import of Kedro
-    results.claim_folder(out)
-    run = run_pipeline("analysis", out, parameters, {"params:table": roles})
-    results.publish(run, out)
+    results.claim_folder(folder)
+    run = run_pipeline("analysis", folder, parameters, {"params:table": roles})
+    results.publish(run, folder)
     if not quiet:
-        click.echo(results.closing_summary(run, out))
+        click.echo(results.closing_summary(run, folder))

@@ -2,14 +2,21 @@
 
 import csv
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-EXISTING = click.Path(exists=True, resolve_path=True, path_type=Path)
+
+class Location(click.Path):
+    """A local path, which Click checks, or a URL, which is passed on as it is."""
+
+    def convert(self, value: Any, param: Any, ctx: click.Context | None) -> Any:
+        return value if "://" in str(value) else super().convert(value, param, ctx)
+
+
+EXISTING = Location(exists=True, resolve_path=True)
 
 
 def columns(flag: str, help: str, required: bool = False) -> Callable[[Command], Command]:

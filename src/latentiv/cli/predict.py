@@ -5,12 +5,14 @@ from typing import Any
 
 import click
 
-from latentiv.cli.options import EXISTING, columns, file_options
+from latentiv.cli.options import columns, file_options
 
 
 @click.command()
-@click.argument("model", type=EXISTING)
-@click.argument("path", metavar="FILE", type=EXISTING)
+@click.argument("model", type=click.Path(exists=True, resolve_path=True, path_type=Path))
+@click.argument(
+    "path", metavar="FILE", type=click.Path(exists=True, resolve_path=True, path_type=Path)
+)
 @click.option(
     "--out",
     required=True,

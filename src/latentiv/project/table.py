@@ -3,19 +3,20 @@
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BeforeValidator, ConfigDict
 
+from latentiv.core.locations import local_copy
 from latentiv.errors import InputError
+from latentiv.project.sources import Sources
 
 Columns = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 
 
-class UserTable(BaseModel):
+class UserTable(Sources):
     """Columns are names or patterns such as `x*`."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
-    path: Path | None = None
     instruments: Columns = ()
     features: Columns = ()
     outcome: str | None = None
@@ -23,7 +24,6 @@ class UserTable(BaseModel):
     categorical: Columns = ()
     clusters: str | None = None
     weights: str | None = None
-    feature_file: Path | None = None
     id: str | None = None
     sheet: str | None = None
     decimal: str | None = None
@@ -32,15 +32,15 @@ class UserTable(BaseModel):
     def describe(self) -> dict[str, str]:
         """What was set, for a report that is sent to others: files by name, without folders."""
         return {
-            "file" if name == "path" else name.replace("_", " "): _shown(value)
-            for name, value in self
+            "file" if name == "path" else name.replace("_", " "): _shown(name, value)
+            for name, value in self.model_dump().items()
             if value
         }
 
 
-def _shown(value: Path | Columns | str) -> str:
-    if isinstance(value, Path):
-        return value.name
+def _shown(name: str, value: Any) -> str:
+    if name in ("path", "feature_file"):
+        return Path(value).name
     return value if isinstance(value, str) else ", ".join(value)
 
 
@@ -61,7 +61,9 @@ def read_roles(source: UserTable) -> Roles:
     from latentiv import files
 
     options = files.ReadOptions(source.sheet, source.decimal, source.encoding)
-    table = files.read_table(source.path, options)
+    place = source.locate(source.path)
+    with local_copy(place) as path:
+        table = files.read_table(path, options)
     categorical = files.select_columns(table, source.categorical, "categories")
 
     def covariates(wanted: Columns, role: str) -> Any:
@@ -88,7 +90,7 @@ def read_roles(source: UserTable) -> Roles:
         "X": files.read_features(
             table,
             source.features,
-            folder=source.path.parent,
+            folder=Path(source.path).parent,
             feature_file=source.feature_file,
             id_column=source.id,
             options=options,
