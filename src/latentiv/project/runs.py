@@ -72,17 +72,16 @@ def run_pipeline(
     if project.PACKAGE_NAME != "latentiv":
         project.configure_project("latentiv", preserve_logging=True)
     given = to_jsonable_python({"progress": False, **(parameters or {})})
-    with (
-        _project(locate(folder), given) as (project_path, runtime),
-        KedroSession.create(
+    with _project(locate(folder), given) as (project_path, runtime):
+        session = KedroSession.create(
             project_path=project_path,
             env="base",
             runtime_params=_as_text(runtime),
             conf_source=str(conf_source()),
-        ) as session,
-    ):
+        )
         try:
-            session.run(pipeline_names=names, runner=Runner())
+            with session:
+                session.run(pipeline_names=names, runner=Runner())
         except DatasetError as error:
             raise _underlying(error) from None
         finally:

@@ -28,8 +28,10 @@ def log_model(run: TrackedRun, folder: Path) -> None:
     """
     client, found = run.client, run.client.get_run(run.run_id)
     fitted = load_record(folder)
-    metadata = _metadata(fitted)
-    tags = {name: metadata[name] for name in ("verdict", "headline") if name in metadata}
+    checks = fitted.checks
+    tags: dict[str, str] = (
+        {"verdict": checks.verdict, "headline": checks.headline} if checks else {}
+    )
     model_id = client.create_logged_model(
         found.info.experiment_id, "model", run.run_id, tags, params=found.data.params
     ).model_id
@@ -40,7 +42,7 @@ def log_model(run: TrackedRun, folder: Path) -> None:
             python_model=str(_HERE / "served_model.py"),
             artifacts={"model": str(folder)},
             signature=_signature(),
-            metadata=metadata,
+            metadata=_columns(fitted) | tags,
             # The package travels with the model: an index has no latentiv, or a stranger's.
             code_paths=[str(_HERE.parent)],
             pip_requirements=_requirements(fitted),
@@ -65,13 +67,13 @@ def _signature() -> ModelSignature:
     )
 
 
-def _metadata(fitted: Fitted) -> dict[str, Any]:
-    schema, checks = fitted.schema, fitted.checks
+def _columns(fitted: Fitted) -> dict[str, Any]:
+    schema = fitted.schema
     return {
         "instruments": list(schema.instruments.names),
         "features": list(schema.features.names or [IMAGE]),
         "controls": list(schema.controls.names),
-    } | ({"verdict": checks.verdict, "headline": checks.headline} if checks else {})
+    }
 
 
 def _requirements(fitted: Fitted) -> list[str]:
