@@ -62,8 +62,8 @@ def test_fit_leaves_the_librarys_model_a_report_and_a_summary(fitted, make_trial
 
 
 def test_fit_reads_the_file_once(tmp_path, invoke, fit_arguments, monkeypatch):
-    reader = Mock(wraps=files.read_table)
-    monkeypatch.setattr(files, "read_table", reader)
+    reader = Mock(wraps=files.read_cells)
+    monkeypatch.setattr(files, "read_cells", reader)
     assert invoke(*fit_arguments(tmp_path, "--no-mlflow")).exit_code == 0
     assert reader.call_count == 1
 

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from latentiv.errors import InputError
-from latentiv.files import as_numbers, as_numbers_or_labels, select_columns, take_columns
+from latentiv.files import as_numbers, select_columns, take_columns
 
 TABLE = pd.DataFrame(columns=["(row names)", "X1", "x2", "dose [mg]", "Yield", "t", "T"])
 
@@ -42,24 +42,3 @@ def test_a_models_columns_are_taken_under_its_own_spelling():
 
 def test_yes_and_no_are_numbers():
     assert list(as_numbers(pd.DataFrame({"y": ["Yes", "no", "YES"]}))["y"]) == [1, 0, 1]
-
-
-@pytest.mark.parametrize(
-    ("values", "message"),
-    [
-        (["0", "1", "1", "unknown"], "'unknown' in row 3"),
-        (["\uff17", "8", "9"], "in row 0"),
-        (["12%", "15%", "7%"], "'12%' in row 0"),
-        (["North", "South", "North", "north"], "'north' in row 3 and 'North'"),
-    ],
-)
-def test_a_doubtful_instrument_is_refused_unless_declared_categorical(values, message):
-    table = pd.DataFrame({"Arm": values})
-    with pytest.raises(InputError, match=f"{message}.*`categorical`"):
-        as_numbers_or_labels(table)
-    assert list(as_numbers_or_labels(table, ["arm"])["Arm"]) == values
-
-
-def test_numbers_declared_categorical_become_labels():
-    table = as_numbers_or_labels(pd.DataFrame({"site": [1.0, 10.0], "age": [3, 4]}), ["site"])
-    assert table.to_dict("list") == {"site": ["1", "10"], "age": [3, 4]}

@@ -1,7 +1,10 @@
+import zlib
+
+import imagecodecs
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from latentiv.errors import InputError
 from latentiv.files import read_features, read_images
@@ -77,4 +80,57 @@ def test_an_odd_or_absent_image_is_named(size, message, tmp_path):
     if size:
         Image.new("L", size).save(tmp_path / "b.png")
     with pytest.raises(InputError, match=message):
+        read_images(["a.png", "b.png"], tmp_path)
+
+
+def test_ids_that_differ_only_as_text_stay_apart(saved):
+    main = pd.DataFrame({"id": ["1.10", "1.1", "NA", "01", "x"]})
+    path = saved("id,g\nx,5\n1,9\n01,4\n1.1,2\n1.10,1\nNA,3\n")
+    assert list(read_features(main, feature_file=path, id_column="id")["g"]) == [1, 2, 3, 4, 5]
+
+
+def test_samples_as_columns_with_numbers_for_ids(saved):
+    path = saved("gene,17,3,9\ng1,5,6,20\ng2,30,1,2\ng3,12,8,9\n")
+    features = read_features(pd.DataFrame({"id": [3, 9, 17]}), feature_file=path, id_column="id")
+    assert list(features["g1"]) == [6, 20, 5]
+
+
+def tiff(pixels, **options):
+    return imagecodecs.tiff_encode(np.ascontiguousarray(pixels), photometric="rgb", **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "encode"),
+    [
+        ("a.png", imagecodecs.png_encode),
+        ("a.png", lambda x: imagecodecs.png_encode(np.dstack([x, x[..., 0]]))),
+        ("a.tif", lambda x: tiff(x, compression="lzw")),
+        ("a.tif", lambda x: tiff(x.transpose(2, 0, 1), planarconfig="separate")),
+    ],
+)
+def test_sixteen_bit_colour_is_read_whole(name, encode, rng, saved):
+    pixels = rng.integers(1 << 16, size=(4, 6, 3), dtype=np.uint16)
+    images = read_images([saved(bytes(encode(pixels)), name)])
+    np.testing.assert_array_equal(images[0], pixels.transpose(2, 0, 1))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_turned_images_come_upright(orientation, rng, tmp_path, saved):
+    pixels, exif = rng.integers(256, size=(4, 6), dtype=np.uint8), Image.Exif()
+    exif[274] = orientation
+    for name in ("grey.png", "grey.tif"):
+        Image.fromarray(pixels).save(tmp_path / name, exif=exif)
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(tmp_path / "grey.png")))
+    np.testing.assert_array_equal(read_images([tmp_path / "grey.tif"])[0, 0], upright)
+    deep = imagecodecs.png_encode(np.dstack([pixels.astype(np.uint16)] * 3))
+    chunk = b"eXIf" + exif.tobytes().removeprefix(b"Exif\0\0")
+    chunk = (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4)
+    path = saved(deep[:33] + chunk + deep[33:], "deep.png")  # after the header chunk
+    np.testing.assert_array_equal(read_images([path])[0, 1], upright)
+
+
+def test_mixed_bit_depths_are_refused(tmp_path):
+    for name, dtype in (("a.png", np.uint8), ("b.png", np.uint16)):
+        Image.fromarray(np.ones((4, 4), dtype)).save(tmp_path / name)
+    with pytest.raises(InputError, match=r"b\.png.*16-bit, and the first is.*8-bit"):
         read_images(["a.png", "b.png"], tmp_path)

@@ -1,5 +1,8 @@
 import csv
+import gzip
+import io
 import zipfile
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -11,12 +14,11 @@ from hypothesis import strategies as st
 from latentiv.errors import InputError
 from latentiv.files import (
     ReadOptions,
+    as_labels,
     as_numbers,
-    as_numbers_or_labels,
-    read_batches,
+    read_cells,
     read_table,
     select_columns,
-    table_parts,
 )
 
 
@@ -130,7 +132,8 @@ def test_another_code_page_by_option(saved):
         ("a,b,a\n1,2,3\n", "more than one column is named 'a'"),
         ("a,b,c\n1,2,3\n4,5,6\n7,8\n", "row 4 .* has 2 cells"),
         ("a,b\n1,2\n\n4,5,6\n7,8\n9,1\n", "row 4 .* has 3 cells"),
-        ('a,b\n1,x\n2,y\n3,"z\n4,u\n5,v\n', "column 'b', row 4, is not closed"),
+        ('a,b\n1,x\n2,y\n3,"z\n4,u\n5,v\n', "row 4 is not closed"),
+        ('a,b,c\nv,x,1\nw,y,2\nz,"z,3\nu,u,4\n', "row 4 is not closed"),
         ("id,a\nx,1\ny,2\nz,4\nTotal,7\n", "row 5 looks like a row of totals"),
         ("a,b\n1,2\n3,4\n5,7\n9,13\n", "row 5 looks like a row of totals"),
         (bytes(range(256)) * 4, "not a text table"),
@@ -175,51 +178,168 @@ def test_any_text_gives_a_table_or_a_clear_error(tmp_path_factory, text):
         assert len(table) and table.index.is_unique and table.columns.is_unique
 
 
-def test_the_sheet_with_the_table_is_found_and_two_need_a_choice(clean, tmp_path):
-    path = tmp_path / "book.xlsx"
-    with pd.ExcelWriter(path) as book:
-        pd.DataFrame({"Notes": ["Run by the day shift"]}).to_excel(book, sheet_name="Notes")
-        clean.to_excel(book, sheet_name="Week 1", index=False, startrow=2, startcol=1)
-    assert_same(read_table(path), clean)
-    assert read_table(path).index[0] == 4
-    with pd.ExcelWriter(path, mode="a") as book:
-        clean[::-1].to_excel(book, sheet_name="Week 2", index=False)
-    with pytest.raises(InputError, match=r"'Week 1', 'Week 2'.*`sheet`"):
+@pytest.fixture
+def measured():
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(rng.normal([5, 0, 20, 100], 2, (60, 4)).round(2), columns=list("abxy"))
+
+
+def savetxt(table, delimiter=" ", header=None):
+    text = io.StringIO()
+    names = delimiter.join(table) if header is None else header
+    np.savetxt(text, table, delimiter=delimiter, header=names)
+    return text.getvalue()
+
+
+def geo(table):
+    series = '!Series_title\t"Growth, week 3"\n' * 40 + "\n"
+    samples = "".join(
+        f'!Sample_{key}\t"{key} 1"\t"{key} 2"\t"{key} 3"\t"{key} 4"\n' for key in "pq"
+    )
+    body = table.rename_axis("ID_REF").to_csv(sep="\t", quoting=csv.QUOTE_NONNUMERIC)
+    return f"{series}{samples}!series_matrix_table_begin\n{body}!series_matrix_table_end\n"
+
+
+def qualtrics(table):
+    questions = [[f"How much {name}, today?" for name in table]]
+    ids = [[f'{{"ImportId":"QID{number}"}}' for number in range(4)]]
+    return as_csv(pd.concat([pd.DataFrame(questions + ids, columns=table.columns), table]))
+
+
+LAYOUTS = {
+    "aligned.dat": lambda t: t.to_string(index=False),
+    "aligned with row names.txt": lambda t: t.to_string(),
+    "aligned with decimal commas.txt": lambda t: t.to_string(index=False, decimal=","),
+    "savetxt.txt": savetxt,
+    "savetxt.csv": lambda t: savetxt(t, ","),
+    "savetxt with a comment.txt": lambda t: savetxt(t, header="from the second run\na b x y"),
+    "plink.raw": lambda t: as_csv(t.assign(FID="f1", SEX=np.nan), sep=" ", na_rep="NA"),
+    "series_matrix.txt": geo,
+    "qualtrics.csv": qualtrics,
+    "closing line.csv": lambda t: as_csv(t) + "\nExported by the lab, all rights reserved\nEND\n",
+    "padded closing line.csv": lambda t: as_csv(t) + "Source: the lab,,,\n",
+    "rows end in a separator.csv": lambda t: as_csv(t, lineterminator=",\n").replace("y,", "y", 1),
+    "one remark.csv": lambda t: (
+        "a,b,x,y\n" + as_csv(t.assign(remark=pd.Series({7: "redo"})), header=False)
+    ),
+    "header ends in a separator.csv": lambda t: as_csv(t).replace("y", "y,", 1),
+    "repeated group names.csv": lambda t: "design,design,results,results\n" + as_csv(t),
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_other_programs_layouts(name, measured, saved):
+    table = read_table(saved(LAYOUTS[name](measured), name))
+    np.testing.assert_array_equal(table[list("abxy")], measured)
+
+
+def test_a_remark_that_could_be_a_column_after_row_names_is_refused(measured, saved):
+    rows = measured.assign(remark=pd.Series({7: "redo"})).to_csv(header=False)
+    with pytest.raises(InputError, match="row 1 has 5 names for rows of 6 cells"):
+        read_table(saved("id,a,b,x,y\n" + rows))
+
+
+@pytest.mark.parametrize("names", ["id,400,402,404,406", "id,dose,1650.2,1655.9,1702.4"])
+def test_group_names_above_names_that_are_numbers(names, measured, saved):
+    rows = measured.rename(index="s{}".format).to_csv(header=False)
+    table = read_table(saved(f"Sample,,Absorbance,,\n{names}\n{rows}"))
+    assert list(table) == names.split(",") and len(table) == 60
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda t: as_csv(t, header=False),
+        lambda t: t.rename(index="s{}".format).to_csv(header=False),
+        lambda t: "Trial 7\n" + as_csv(t, header=False),
+        lambda t: savetxt(t, header=""),
+    ],
+)
+def test_no_header_is_refused_with_the_option(write, measured, saved):
+    with pytest.raises(InputError, match=r"row \d looks like data.*`header_row`"):
+        read_table(saved(write(measured), "table.txt"))
+
+
+def test_options_settle_the_layout(measured, saved):
+    table = read_table(
+        saved(as_csv(measured, header=False, sep=":")), ReadOptions(separator=":", header_row=0)
+    )
+    np.testing.assert_array_equal(table[select_columns(table, ["column*"], "features")], measured)
+    path = saved("1,2,3,4\n" * 300 + as_csv(measured).replace("\n", "\nmg,C,cm,g\n", 1) + "7,8\n")
+    table = read_table(path, ReadOptions(header_row=301, data_rows="303-362"))
+    pd.testing.assert_frame_equal(table.reset_index(drop=True), measured)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "txt"])
+@pytest.mark.parametrize(
+    ("name", "cells", "values"),
+    [
+        ("arm", ["low dose", "high dose"], None),
+        ("arm", ["very low dose", "control", "high dose", "high dose"], None),
+        ("dose", ["10 mg", "20 mg", "40 mg"], None),
+        ("dose", ["1,5", "2,25", "3,5"], [1.5, 2.25, 3.5]),
+        ("daily dose", ["1,5", "2", "-3,5", "0,5"], [1.5, 2, -3.5, 0.5]),
+        ("mass", ["1 234,5", "2 000,25"], [1234.5, 2000.25]),
+    ],
+)
+def test_one_column_stays_one(name, cells, values, suffix, saved):
+    table = read_table(saved("\n".join([name, *cells]), f"table.{suffix}"))
+    assert table.to_dict("list") == {name: values or cells}
+
+
+def test_two_columns_of_whole_numbers_are_not_one_of_decimals(saved):
+    assert read_table(saved("a,b\n1,5\n2,25\n")).to_dict("list") == {"a": [1, 2], "b": [5, 25]}
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet"])
+@pytest.mark.parametrize("at_top", [False, True])
+@pytest.mark.parametrize(
+    "statistics", [["sum"], ["mean"], ["std"], ["count", "mean", "std", "min", "max"]], ids=str
+)
+def test_summary_rows_are_refused_under_any_label(statistics, at_top, suffix, measured, tmp_path):
+    extra, path = measured.agg(statistics).round(2), tmp_path / f"table.{suffix}"
+    table = pd.concat([extra, measured] if at_top else [measured, extra], ignore_index=True)
+    table.insert(0, "id", [f"s{row}" for row in table.index])
+    getattr(table, {"xlsx": "to_excel"}.get(suffix, f"to_{suffix}"))(path, index=False)
+    first = 1 + (suffix != "parquet")
+    culprit = first + 60 * (not at_top) + (len(extra) > 1)
+    with pytest.raises(InputError, match=f"row {culprit} looks like a row of totals.*`data_rows`"):
         read_table(path)
-    assert read_table(path, ReadOptions(sheet="Week 2"))["y"].iloc[0] == 8.25
+    first += at_top * len(extra)
+    table = read_table(path, ReadOptions(data_rows=f"{first}-{first + 59}"))
+    np.testing.assert_array_equal(table[list("abxy")], measured)
 
 
-def test_a_sheet_that_mixes_numbers_with_numbers_typed_as_text(tmp_path):
-    pd.DataFrame({"a": [1.234, "2,5", 3], "b": [1, 2, 4]}).to_excel(tmp_path / "mixed.xlsx")
-    assert list(read_table(tmp_path / "mixed.xlsx")["a"]) == [1.234, 2.5, 3]
+def test_ordinary_rows_are_not_taken_for_summaries(saved):
+    rng = np.random.default_rng(0)
+    design = pd.DataFrame([*product([100, 200], [20, 40], [1000, 3000]), (150, 30, 2000)])
+    tables = [design, pd.DataFrame({"a": range(12), "b": range(0, 24, 2)})]
+    for rows, columns, digits in product([8, 30, 200], [2, 4, 30], [0, 1, 2]):
+        shared = rng.normal(size=(rows, 1)) + 0.1 * rng.normal(size=(rows, columns))
+        tables += [pd.DataFrame(shared.round(digits)), pd.DataFrame(rng.poisson(np.exp(shared)))]
+    for table in tables:
+        assert len(read_table(saved(as_csv(table.add_prefix("x"))))) == len(table)
 
 
-def test_stata_labels_are_categories_for_controls_and_numbers_for_outcomes(tmp_path):
-    survey = pd.DataFrame({"region": [1, 3, 2], "age": [30, 99, np.nan], "town": ["a", "", "b"]})
-    labels = {"region": {1: "north", 2: "south", 3: "east"}, "age": {99: "99 or more"}}
-    survey.to_stata(tmp_path / "survey.dta", write_index=False, value_labels=labels)
-    table = read_table(tmp_path / "survey.dta")
-    assert list(as_numbers_or_labels(table[["region"]])["region"]) == ["north", "east", "south"]
-    np.testing.assert_array_equal(as_numbers(table[["region", "age"]]), survey[["region", "age"]])
-    assert list(table["town"].isna()) == [False, True, False]
+def test_labels_stay_as_typed_until_their_role_is_known(saved):
+    path = saved("plot,region,code\n1.1,NA,1\n1.10,EU,NA\n1.2,#N/A,2\n")
+    for table in (read_cells(path), read_table(path)):
+        assert list(as_labels(table["plot"])) == ["1.1", "1.10", "1.2"]
+        assert list(as_numbers(table[["plot"]])["plot"]) == [1.1, 1.1, 1.2]
+        assert list(as_labels(table["region"]).cat.categories) == ["EU", "NA"]
+        assert list(as_labels(table["code"]).isna()) == [False, True, False]
 
 
-def test_parquet_streams_the_named_columns_in_order(tmp_path):
-    whole = pd.DataFrame({"A ": np.arange(25.0), "other": "x", "b": np.arange(25)})
-    whole.to_parquet(tmp_path / "big.parquet", row_group_size=10)
-    batches = list(read_batches(tmp_path / "big.parquet", ["b", "a"], batch_rows=4))
-    assert max(map(len, batches)) == 4
-    joined = pd.concat(batches)
-    assert list(joined) == ["b", "a"]
-    assert list(joined.index) == list(joined["b"] + 1) == list(range(1, 26))
-    parts = table_parts(tmp_path / "big.parquet")
-    assert [next(read_batches(part))["b"].iloc[0] for part in parts] == [0, 10, 20]
+def test_a_table_can_be_saved_by_pandas(clean, saved, tmp_path):
+    read_table(saved(as_csv(clean))).to_parquet(tmp_path / "copy.parquet")
+    assert list(as_numbers(pd.read_parquet(tmp_path / "copy.parquet")[["y"]])["y"]) == list(
+        clean["y"]
+    )
 
 
-def test_a_partitioned_parquet_folder_keeps_its_partition_column(clean, tmp_path):
-    clean.to_parquet(tmp_path / "folder", partition_cols=["site"], index=False)
-    whole = read_table(tmp_path / "folder")
-    streamed = pd.concat(read_batches(tmp_path / "folder", ["SITE", "y"]))
-    expected = dict(zip(clean["y"], clean["site"], strict=True))
-    assert dict(zip(whole["y"], whole["site"], strict=True)) == expected
-    assert dict(zip(streamed["y"], streamed["SITE"], strict=True)) == expected
+def test_a_small_archive_of_too_many_rows_is_refused_early(saved):
+    member = gzip.compress(b"1,2\n" * 4_000_000)
+    # It ends in damage, which a reader that went on past the limit would report instead.
+    path = saved(gzip.compress(b"a,b\n") + member * 100 + b"damage", "table.csv.gz")
+    with pytest.raises(InputError, match="rows; the limit is 50,000,000"):
+        read_table(path)

@@ -170,7 +170,7 @@ def test_numbered_levels_match_whatever_their_type(linear, study):
 def test_a_numeric_column_with_one_word_is_not_taken_for_categories(linear, study):
     A = study.A.astype({"dose": object})
     A.loc["row7", "dose"] = "n/a"
-    with pytest.raises(InputError, match=r"'dose'.*row 'row7' holds 'n/a'"):
+    with pytest.raises(InputError, match=r"'dose'.*has 'n/a' in row 'row7'"):
         study.but(A=A).fit(linear())
 
 

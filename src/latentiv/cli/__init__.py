@@ -22,6 +22,10 @@ from latentiv.studies.command import study
 _INTERRUPTED = 130  # the shell's status for Ctrl-C
 # The library's advice, such as missing="drop", has another spelling here.
 _KEYWORD = re.compile(r'\b(missing|device|effort|encoder|first_stage|second_stage)="(\w+)"')
+_FILE_OPTION = re.compile(
+    "`(categorical|data_rows|date_format|decimal|encoding|feature_options|header_row|id"
+    "|missing_values|numeric|separator|sheet)`"
+)
 
 # Only commands import this module. Their libraries leave a million objects that are never garbage,
 # which the collector would walk many times during the imports and again at exit.
@@ -29,8 +33,9 @@ gc.set_threshold(100_000)
 atexit.register(gc.freeze)
 
 
-def _as_option(keyword: re.Match[str]) -> str:
-    return f"--{keyword[1].replace('_', '-')} {keyword[2]}"
+def _in_command_words(message: str) -> str:
+    message = _KEYWORD.sub(lambda found: f"--{found[1].replace('_', '-')} {found[2]}", message)
+    return _FILE_OPTION.sub(lambda found: f"`--{found[1].replace('_', '-')}`", message)
 
 
 class _Commands(click.Group):
@@ -40,7 +45,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(context)
         except (InputError, NotIdentifiedError, DivergenceError) as error:
-            raise click.ClickException(_KEYWORD.sub(_as_option, str(error))) from error
+            raise click.ClickException(_in_command_words(str(error))) from error
         except OSError as error:
             place = f": {error.filename}" if error.filename else ""
             raise click.ClickException(f"{error.strerror or error}{place}") from error

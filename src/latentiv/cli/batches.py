@@ -2,18 +2,24 @@
 
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
+import pyarrow as pa
 
 from latentiv import files
+from latentiv.cli.notices import Notice, gathering
 from latentiv.errors import InputError, MissingColumnError
 from latentiv.estimator.answers import Given
 from latentiv.estimator.latent_iv import LatentIV
+from latentiv.files import parquet
+from latentiv.files.cells import TEXT, level_name
+from latentiv.files.options import Origin
+from latentiv.files.reading import explaining, is_parquet
 from latentiv.inputs import InputWarning
+from latentiv.project.table import UserTable
 
 _PARTS_PER_THREAD = 2  # enough to keep a cluster busy, without finished parts piling up
 _FAR = 3  # standard deviations
@@ -23,33 +29,57 @@ _FAR_WARNING = (
 )
 
 
+class Batch(NamedTuple):
+    rows: pd.DataFrame
+    kept: pd.DataFrame
+    features: Any = None  # if they came from a second file
+
+
+class Answer(NamedTuple):
+    table: pd.DataFrame
+    notices: list[Notice]
+
+
+Piece = Batch | parquet.Part
+
+
 @dataclass(frozen=True)
 class Question:
     """What to ask a model about each row. The fields are the options of `latentiv predict`."""
 
     model: LatentIV
-    reading: files.ReadOptions
+    source: UserTable
     do: bool
     given: tuple[str, ...]
     distance: bool
     level: float
     keep: tuple[str, ...]
-    feature_file: Path | None
-    id: str | None
 
-    def answer(self, part: files.Part) -> Iterator[pd.DataFrame]:
-        # A second file's rows are matched against the whole table at once.
-        try:
-            batches = (
-                [files.read_table(part.path, self.reading)]
-                if self.feature_file
-                else files.read_batches(part, self._columns(), self.reading)
-            )
-            yield from (self._answer(batch, part.path.parent) for batch in batches)
-        except MissingColumnError as error:
-            if self.do or self.given:
-                raise
-            raise InputError(f"{error} To predict from the instruments alone, add --do.") from error
+    def pieces(self) -> Iterable[Piece]:
+        """Parquet's row groups, still unread; or the batches of a table that is read whole."""
+        place = self.source.place()
+        with explaining(place):
+            # A second file's rows are matched against the whole table at once.
+            if is_parquet(place) and not (self.source.feature_file or self.source.data_rows):
+                return parquet.parts_of(place)
+        table = self.source.read()
+        kept = files.take_columns(table, self.keep).apply(_with_one_type)
+        x = self._second_file(table) if self.source.feature_file and self._uses_features else None
+        starts = range(0, len(table), parquet.BATCH_ROWS)
+        spans = (slice(start, start + parquet.BATCH_ROWS) for start in starts)
+        return (Batch(table.iloc[s], kept.iloc[s], None if x is None else x[s]) for s in spans)
+
+    def answer(self, piece: Piece) -> Iterator[Answer]:
+        for batch in [piece] if isinstance(piece, Batch) else self._batches(piece):
+            with gathering() as notices:
+                table = self._answer(batch)
+            yield Answer(table, notices)
+
+    def _batches(self, part: parquet.Part) -> Iterator[Batch]:
+        with explaining(part.file):
+            for rows in parquet.read_batches(part, self._columns()):
+                kept = files.take_columns(rows, self.keep)
+                yield Batch(Origin().attach(rows, self.source.options()), kept)
 
     @property
     def _uses_features(self) -> bool:
@@ -62,13 +92,12 @@ class Question:
 
     def _columns(self) -> list[str]:
         schema = self.model.schema_
-        names = [
+        return [
             *(schema.instruments.names if self.do else ()),
             *(self._feature_columns() if self._uses_features else ()),
             *(schema.controls.names if self._uses_controls else ()),
             *self.keep,
         ]
-        return list(dict.fromkeys(names))
 
     def _feature_columns(self) -> tuple[str, ...]:
         features = self.model.schema_.features
@@ -78,11 +107,16 @@ class Question:
             raise InputError("The model was fitted on an array of images: pass --feature-file.")
         return features.names
 
-    def _answer(self, batch: pd.DataFrame, folder: Path) -> pd.DataFrame:
-        x = self._features(batch, folder) if self._uses_features else None
-        controls = self._covariates(batch, "controls") if self._uses_controls else None
+    def _answer(self, batch: Batch) -> pd.DataFrame:
+        schema, rows = self.model.schema_, batch.rows
+        x = (
+            self._features(rows)
+            if self._uses_features and batch.features is None
+            else batch.features
+        )
+        controls = files.take_columns(rows, schema.controls.names) if self._uses_controls else None
         if self.do:
-            actions = self._covariates(batch, "instruments")
+            actions = files.take_columns(rows, schema.instruments.names)
             answer = self.model.estimate_do(actions, x, controls, self.level)
             if not self.distance and (answer.pop("distance") > _FAR).any():
                 warnings.warn(_FAR_WARNING, InputWarning, stacklevel=1)
@@ -91,45 +125,52 @@ class Question:
             answer = self.model.estimate(x, controls, self.level, given)
         if clash := set(self.keep) & set(answer.columns):
             raise InputError(f"--keep cannot copy {clash.pop()!r}: a result has that name.")
-        kept = files.take_columns(batch, self.keep)
-        return pd.concat([kept, answer.set_axis(batch.index)], axis="columns")
+        return pd.concat([batch.kept, answer.set_axis(rows.index)], axis="columns")
 
-    def _features(self, batch: pd.DataFrame, folder: Path) -> Any:
+    def _features(self, rows: pd.DataFrame) -> Any:
+        chosen = files.take_columns(rows, self._feature_columns())
+        if self.model.schema_.features.path_column:
+            return files.read_images(files.as_labels(chosen.iloc[:, 0]), self.source.place().parent)
+        return files.as_numbers(chosen)
+
+    def _second_file(self, table: pd.DataFrame) -> Any:
         features = self.model.schema_.features
-        if self.feature_file:
-            found: Any = files.read_features(
-                batch,
-                features.columns or (),
-                feature_file=self.feature_file,
-                id_column=self.id,
-                options=self.reading,
-            )
-            is_named = features.columns and isinstance(found, pd.DataFrame)
-            return files.take_columns(found, features.names) if is_named else found
-        if features.path_column:
-            return files.read_features(batch, [features.path_column], folder=folder)
-        return files.as_numbers(files.take_columns(batch, features.names))
-
-    def _covariates(self, batch: pd.DataFrame, role: str) -> pd.DataFrame:
-        columns = getattr(self.model.schema_, role).columns
-        categories = [column.name for column in columns if column.levels is not None]
-        chosen = files.take_columns(batch, [column.name for column in columns])
-        return files.as_numbers_or_labels(chosen, categories)
+        found = self.source.read_features(table, features.columns or ())
+        is_named = features.columns and isinstance(found, pd.DataFrame)
+        return files.take_columns(found, features.names) if is_named else found
 
 
-def answers(question: Question, path: Path, scheduler: str | None) -> Iterator[pd.DataFrame]:
-    """The answers for a file's rows, in their order."""
-    parts = [files.Part(path)] if question.feature_file else files.table_parts(path)
-    if scheduler is None:
-        for part in parts:
-            yield from question.answer(part)
-    else:
-        yield from _on_cluster(question, parts, scheduler)
+def _with_one_type(column: pd.Series) -> pd.Series:
+    """Python's objects get their type from the whole column, where a batch may show none."""
+    if column.dtype != object:
+        return column
+    if pd.api.types.infer_dtype(column) in ("mixed", "mixed-integer", "empty"):
+        return column.map(level_name, na_action="ignore").astype(TEXT)
+    return pd.Series(pd.arrays.ArrowExtensionArray(pa.array(column)), column.index)
 
 
-def _on_cluster(
-    question: Question, parts: list[files.Part], scheduler: str
-) -> Iterator[pd.DataFrame]:
+def answers(question: Question, scheduler: str | None) -> Iterator[pd.DataFrame]:
+    """The answers for a file's rows, in their order. Each distinct warning is given once."""
+    shown: set[Notice] = set()
+    try:
+        pieces = question.pieces()
+        for answer in (
+            _on_cluster(question, pieces, scheduler)
+            if scheduler
+            else (answer for piece in pieces for answer in question.answer(piece))
+        ):
+            for notice in answer.notices:
+                if notice not in shown:
+                    shown.add(notice)
+                    warnings.warn(notice.message, notice.category, stacklevel=1)
+            yield answer.table
+    except MissingColumnError as error:
+        if question.do or question.given:
+            raise
+        raise InputError(f"{error} To predict from the instruments alone, add --do.") from error
+
+
+def _on_cluster(question: Question, pieces: Iterable[Piece], scheduler: str) -> Iterator[Answer]:
     from dask import delayed
 
     from latentiv.project.cluster import connect
@@ -139,13 +180,13 @@ def _on_cluster(
         shared = client.compute(delayed(question, traverse=False))
         window = _PARTS_PER_THREAD * max(1, sum(client.nthreads().values()))
         pending: deque[Any] = deque()
-        for part in parts:
-            pending.append(client.submit(_answer_part, shared, part, pure=False))
+        for piece in pieces:
+            pending.append(client.submit(_answer_part, shared, piece, pure=False))
             if len(pending) > window:
                 yield from pending.popleft().result()
         while pending:
             yield from pending.popleft().result()
 
 
-def _answer_part(question: Question, part: files.Part) -> list[pd.DataFrame]:
-    return list(question.answer(part))
+def _answer_part(question: Question, piece: Piece) -> list[Answer]:
+    return list(question.answer(piece))

@@ -31,7 +31,7 @@ def _dimension(_context: Any, _option: Any, value: str | None) -> int | str | No
 )
 @columns("--controls", "Covariates to hold fixed.")
 @columns("--categorical", "Instruments or controls whose numbers are codes for categories.")
-@click.option("--clusters", metavar="COLUMN", help="Groups of dependent rows, or time blocks.")
+@columns("--clusters", "Groups of dependent rows, or time blocks; two columns for both.")
 @click.option("--weights", metavar="COLUMN", help="A weight for each row.")
 @click.option("--latent-dim", metavar="N", callback=_dimension, help="[default: auto]")
 @click.option("--encoder", metavar="NAME", help="auto (default), linear, identity, infonce, ...")
@@ -65,6 +65,7 @@ def fit(out: str, no_mlflow: bool, quiet: bool, **given: Any) -> None:
         raise click.UsageError("Missing option '--features' (or '--feature-file').")
 
     from latentiv.cli import results
+    from latentiv.cli.account import account
     from latentiv.project.parameters import validate
     from latentiv.project.runs import run_pipeline
     from latentiv.project.table import UserTable, read_roles
@@ -75,9 +76,11 @@ def fit(out: str, no_mlflow: bool, quiet: bool, **given: Any) -> None:
     tracking = {"enabled": not no_mlflow}
     parameters = {"table": table, "model": model, "tracking": tracking, "progress": not quiet}
     checked = validate(parameters)
-    folder: Any = locate(out)
+    folder = locate(out)
     results.check_folder(folder)
     roles = read_roles(checked.table)  # here, so that a mistake waits for no import of Kedro
+    if not quiet:
+        click.echo(account(roles))
     results.claim_folder(folder)
     run = run_pipeline("analysis", folder, parameters, {"params:table": roles})
     results.publish(run, folder)

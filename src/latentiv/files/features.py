@@ -1,19 +1,21 @@
 """The features of a table's rows: its own columns, a second file's, or images that it points to."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
 
 from latentiv.core import limits
+from latentiv.core.locations import Location, Place, local_copy, locate
 from latentiv.errors import InputError
-from latentiv.files.columns import as_labels, as_numbers, match_names, select_columns
+from latentiv.files.cells import as_labels, as_numbers
+from latentiv.files.columns import name_key, select_columns
 from latentiv.files.images import holds_image_paths, read_images
 from latentiv.files.options import AUTOMATIC, ReadOptions
-from latentiv.files.reading import explaining, read_table
+from latentiv.files.reading import explaining, read_cells
 
 logger = logging.getLogger("latentiv.files")
 
@@ -22,8 +24,8 @@ def read_features(
     table: pd.DataFrame,
     wanted: Sequence[str] = (),
     *,
-    folder: str | Path = ".",
-    feature_file: str | Path | None = None,
+    folder: Location = ".",
+    feature_file: Location | None = None,
     id_column: str | None = None,
     options: ReadOptions = AUTOMATIC,
 ) -> pd.DataFrame | np.ndarray:
@@ -35,30 +37,40 @@ def read_features(
         folder: What image paths are relative to, usually the main table's folder.
         feature_file: A `.npy` array in the table's row order, or a table joined by id.
         id_column: The main table's column of sample ids, for that join.
-        options: How to read the feature table; its sheet is always found automatically.
+        options: How to read the feature table.
     """
-    if feature_file is not None:
-        path = Path(feature_file)
-        if path.suffix.lower() == ".npy":
-            return _read_array(path, len(table))
-        if id_column is None:
-            raise InputError(f"Set the `id` option to the column that links rows to {path.name}.")
-        ids = table[select_columns(table, [id_column], "sample ids")[0]]
-        other = read_table(path, ReadOptions(None, options.decimal, options.encoding))
-        return _join(ids, other, wanted or ["*"], path)
-    if not wanted:
-        raise InputError("Name the feature columns, or a file that holds the features.")
-    return _numbers_or_images(table[select_columns(table, wanted, "features")], Path(folder))
+    if feature_file is None:
+        if not wanted:
+            raise InputError("Name the feature columns, or a file that holds the features.")
+        return _numbers_or_images(table, wanted, folder)
+    place = locate(feature_file)
+    if place.suffix.lower() == ".npy":
+        return _read_array(place, len(table))
+    if id_column is None:
+        raise InputError(f"Set the `id` option to the column that links rows to {place.name}.")
+    ids = as_labels(table[select_columns(table, [id_column], "sample ids")[0]]).astype(object)
+    if ids.isna().any():
+        raise InputError(f"Column {ids.name!r} has no id in row {ids.isna().idxmax()}.")
+    try:
+        other = read_cells(place, options, is_named=True)
+    except InputError as error:
+        raise InputError(f"{error} Options for this file go in `feature_options`.") from None
+    joined = _join(ids, other, place.name)
+    features = _numbers_or_images(joined, wanted or ["*"], place.parent)
+    return features.set_axis(ids.index) if isinstance(features, pd.DataFrame) else features
 
 
-def _numbers_or_images(chosen: pd.DataFrame, folder: Path) -> pd.DataFrame | np.ndarray:
+def _numbers_or_images(
+    table: pd.DataFrame, wanted: Sequence[str], folder: Location
+) -> pd.DataFrame | np.ndarray:
+    chosen = table[select_columns(table, wanted, "features")]
     if chosen.shape[1] == 1 and holds_image_paths(chosen.iloc[:, 0]):
-        return read_images(chosen.iloc[:, 0], folder)
+        return read_images(as_labels(chosen.iloc[:, 0]), folder)
     return as_numbers(chosen)
 
 
-def _read_array(path: Path, rows: int) -> np.ndarray:
-    with explaining(path):
+def _read_array(place: Place, rows: int) -> np.ndarray:
+    with explaining(place), local_copy(place) as path:
         try:
             array = np.lib.format.open_memmap(path, mode="r")
         except ValueError as error:
@@ -72,43 +84,39 @@ def _read_array(path: Path, rows: int) -> np.ndarray:
         return np.array(array)
 
 
-def _join(
-    ids: pd.Series, other: pd.DataFrame, wanted: Sequence[str], path: Path
-) -> pd.DataFrame | np.ndarray:
-    if ids.isna().any():
-        raise InputError(f"Column {ids.name!r} has no id in row {ids.isna().idxmax()}.")
-    try:
-        key = match_names(other.columns, [str(ids.name)])[0]
-    except InputError:
-        key = other.columns[0]
-    down = _spelled_like(ids, other[key])
+def _join(ids: pd.Series, other: pd.DataFrame, file: str) -> pd.DataFrame:
+    """The other table with a row for each id, from whichever orientation holds the ids."""
+    key = next((name for name in other if name_key(name) == name_key(ids.name)), other.columns[0])
+    down = _spelled_like(ids, as_labels(other[key]).astype(object))
     across = _spelled_like(ids, other.columns[1:].to_series())
-    labels = as_labels(ids)
-    found_down, found_across = labels.isin(down).sum(), labels.isin(across).sum()
-    if found_across == found_down == len(ids) and key == other.columns[0] != ids.name:
+    found_down, found_across = ids.isin(down).sum(), ids.isin(across).sum()
+    if found_across == found_down == len(ids) and name_key(key) != name_key(ids.name):
         raise InputError(
-            f"The ids match both the rows and the columns of {path.name}. Put one sample in each "
+            f"The ids match both the rows and the columns of {file}. Put one sample in each "
             f"row, and name its id column {ids.name!r}."
         )
-    if found_across > found_down:
-        positions = _positions(labels, across, path.name)
-        other = _transposed(other, positions, path.name)
-    else:
-        other = other.drop(columns=key).iloc[_positions(labels, down, path.name)]
-    features = _numbers_or_images(other[select_columns(other, wanted, "features")], path.parent)
-    return features.set_axis(ids.index) if isinstance(features, pd.DataFrame) else features
+    if found_across <= found_down:
+        return other.drop(columns=key).iloc[_positions(ids, down, file)]
+    distinct, order = np.unique(_positions(ids, across, file), return_inverse=True)
+    names = as_labels(other.iloc[:, 0])
+    if (unusable := names.isna() | names.duplicated()).any():
+        raise InputError(f"Row {unusable.idxmax()} of {file} needs a feature name of its own.")
+    values = as_numbers(other.iloc[:, 1 + distinct]).to_numpy(dtype="float64")
+    return pd.DataFrame(values.T[order], columns=list(names), copy=False)
 
 
-def _spelled_like(ids: pd.Series, others: pd.Series) -> pd.Series:
-    if is_numeric_dtype(ids):
-        others = pd.to_numeric(others, errors="coerce")
-    return as_labels(others)
+def _spelled_like(ids: pd.Series, offered: pd.Series) -> pd.Series:
+    """A spreadsheet turns 007 into 7, and pandas 7 into 7.0. Undone, unless ids then merge."""
+    known, plain = ids.drop_duplicates(), r"^0+(?=\d+(\.0)?$)|(?<=\d)\.0$"
+    spellings = known.set_axis(known.replace(plain, "", regex=True))
+    if known.isin(offered).all() or not spellings.index.is_unique:
+        return offered
+    return offered.replace(plain, "", regex=True).map(spellings)
 
 
 def _positions(ids: pd.Series, offered: pd.Series, file: str) -> np.ndarray:
     """Where each id lies among those offered."""
-    absent = ids[~ids.isin(offered)]
-    if len(absent):
+    if len(absent := ids[~ids.isin(offered)]):
         raise InputError(
             f"{file} lacks {len(absent)} of the ids in column {ids.name!r}, such as "
             f"{absent.iloc[0]!r} in row {absent.index[0]}."
@@ -119,13 +127,3 @@ def _positions(ids: pd.Series, offered: pd.Series, file: str) -> np.ndarray:
     if not used.all():
         logger.warning("%d samples of %s are not in the main table.", (~used).sum(), file)
     return np.flatnonzero(used)[pd.Index(offered[used]).get_indexer(pd.Index(ids))]
-
-
-def _transposed(other: pd.DataFrame, positions: np.ndarray, file: str) -> pd.DataFrame:
-    """Samples as rows, from a table with one feature in each row and its name in the first cell."""
-    names = as_labels(other.iloc[:, 0])
-    if (unusable := names.isna() | names.duplicated()).any():
-        raise InputError(f"Row {unusable.idxmax()} of {file} needs a feature name of its own.")
-    distinct, order = np.unique(positions, return_inverse=True)
-    values = as_numbers(other.iloc[:, 1 + distinct]).to_numpy(dtype="float64", na_value=np.nan)
-    return pd.DataFrame(values.T[order], columns=list(names), copy=False)

@@ -6,32 +6,30 @@ import pandas as pd
 import pyreadstat
 
 from latentiv.errors import InputError
-from latentiv.files.columns import LABEL_CODES
-from latentiv.files.layout import clean_name
+from latentiv.files.cells import level_name
+from latentiv.files.columns import is_among, name_key
+from latentiv.files.options import Origin, ReadOptions
 
 
-def read_survey(path: Path) -> pd.DataFrame:
-    """Read a file, showing as labels each column whose values all have one.
-
-    Region 1, 2, 3 is then a category as a control, and still a number as a feature or outcome.
-    """
+def read_survey(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, Origin]:
+    """A column whose values all have labels becomes categories, in the order of their codes."""
     read = pyreadstat.read_dta if path.suffix.lower() == ".dta" else pyreadstat.read_sav
     try:
         table, details = read(str(path))
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
         raise InputError(f"it is not a readable Stata or SPSS file ({error}).") from None
-    codes = {}
-    for name, labels in details.variable_value_labels.items():
-        used = table[name].dropna().unique()
-        by_label = {labels.get(code): code for code in used}
-        if None not in by_label and len(by_label) == len(used) and not any(map(_is_text, used)):
-            table[name] = table[name].map(labels).astype("str")
-            codes[clean_name(name)] = {label: float(code) for label, code in by_label.items()}
-    # Both programs store a missing word as an empty one.
-    table = table.infer_objects().replace("", None)
-    table.attrs[LABEL_CODES] = codes
-    return table
-
-
-def _is_text(code: object) -> bool:
-    return isinstance(code, str)
+    table = table.mask(table == "").infer_objects()  # both store a missing word as an empty one
+    labels = {}
+    for name, given in details.variable_value_labels.items():
+        if table[name].dtype.kind not in "iuf" or is_among(name, options.numeric):
+            given = {code: text for code, text in given.items() if text in options.missing_values}
+        missing = [
+            c for c, text in given.items() if {level_name(c), text} & {*options.missing_values}
+        ]
+        named = {c: given[c] for c in given if c not in missing and not isinstance(c, str)}
+        table[name] = column = table[name].mask(table[name].isin(missing))
+        used = sorted(column.dropna().unique())
+        if len({named[code] for code in used if code in named}) == len(used):
+            table[name] = pd.Categorical(column.map(named), [named[code] for code in used])
+        labels[name_key(name)] = list(named.items())
+    return table, Origin(labels=labels)

@@ -1,71 +1,97 @@
 """Excel and OpenDocument workbooks, read by Calamine."""
 
-from collections.abc import Sequence
+import re
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from latentiv.errors import InputError, nearest
-from latentiv.files import cells, layout
+from latentiv.files.cells import level_name
+from latentiv.files.layout import HEAD_ROWS, Grid
+from latentiv.files.numbers import is_number
 from latentiv.files.options import ReadOptions
 
+_CELLS_PER_BYTE = 10  # a stored cell takes some bytes, so a larger area is nearly empty
 
-def read_workbook(path: Path, options: ReadOptions) -> pd.DataFrame:
+
+def read_workbook(path: Path, options: ReadOptions) -> Grid:
+    """The named sheet, or the one visible sheet with rows of numbers."""
     try:
         with CalamineWorkbook.from_path(path) as book:
-            rows = _rows(book, options.sheet or _only_table(book))
+            names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+            if options.sheet and options.sheet not in book.sheet_names:
+                hint = nearest(options.sheet, book.sheet_names)
+                raise InputError(f"it has no sheet {options.sheet!r}.{hint}")
+            names = [options.sheet] if options.sheet else names
+            found = _sparse(path, names) if _is_sparse(path) else _dense(book, names, path.suffix)
+            sheets = {name: _cells(*sheet) for name, sheet in zip(names, found, strict=True)}
     except CalamineError as error:
         raise InputError(f"it is not a readable workbook ({error}).") from None
-    margin = next((i for i, cut in enumerate(zip(*rows, strict=True)) if any(cut)), 0)
-    rows = [row[margin:] for row in rows]
-    header = layout.find_header(rows[: layout.HEAD_ROWS])
-    layout.report_rows_above(rows, header)
-    names = layout.column_names([_text(cell, ".") for cell in rows[header]])
-    body = rows[header + 1 :]
-    decimal = options.decimal or cells.decimal_mark(
-        cell for row in body[: layout.HEAD_ROWS] for cell in row if isinstance(cell, str)
-    )
-    columns = [_column(column, decimal) for column in zip(*body, strict=True)]
-    table = pd.DataFrame(dict(zip(names, columns, strict=False)))
-    table.index = pd.RangeIndex(header + 2, len(rows) + 1, name="row")
-    return cells.settle_text_columns(table, decimal)
-
-
-def _rows(book: CalamineWorkbook, sheet: str, limit: int | None = None) -> list[layout.Row]:
-    if sheet not in book.sheet_names:
-        raise InputError(f"it has no sheet {sheet!r}.{nearest(sheet, book.sheet_names)}")
-    return list(
-        book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(
-            skip_empty_area=False, nrows=limit
-        )
-    )
-
-
-def _only_table(book: CalamineWorkbook) -> str:
-    """The one visible sheet with rows of numbers; sheets of notes are passed over."""
-    visible = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-    if len(visible) == 1:
-        return visible[0]
-    tables = [
-        name
-        for name in visible
-        if sum(any(map(cells.is_number, row)) for row in _rows(book, name, layout.HEAD_ROWS)) > 2
-    ]
+    tables = [name for name in names if len(names) == 1 or _has_numbers(sheets[name])]
     if len(tables) != 1:
-        listed = ", ".join(map(repr, tables or visible))
+        listed = ", ".join(map(repr, tables or names))
         raise InputError(f"choose one of its sheets ({listed}) with the `sheet` option.")
-    return tables[0]
+    return Grid(sheets[tables[0]], {})
 
 
-def _column(column: Sequence[object], decimal: str | None) -> pd.Series:
-    if all(cell == "" or type(cell) in (int, float) for cell in column):
-        return pd.Series([None if cell == "" else cell for cell in column], dtype="float64")
-    return pd.Series([_text(cell, decimal) for cell in column], dtype="str")
+def _is_sparse(path: Path) -> bool:
+    """Calamine takes memory for a sheet's whole area, which one stray cell can make gigabytes."""
+    if path.suffix.lower() not in (".xlsx", ".xlsm"):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        starts = [archive.open(name).read(4096) for name in archive.namelist() if "sheets/" in name]
+    corners = re.findall(rb'dimension ref="\w+:([A-Z]+)(\d+)"', b"".join(starts))
+    areas = [int(row) * sum(26**i * (c - 64) for i, c in enumerate(x[::-1])) for x, row in corners]
+    return max(areas, default=0) > _CELLS_PER_BYTE * path.stat().st_size
 
 
-def _text(cell: object, decimal: str | None) -> str:
-    """A cell as text, with true numbers spelled like the sheet's numbers typed as text."""
-    if not isinstance(cell, float):
-        return str(cell)
-    return str(int(cell)) if cell.is_integer() else repr(cell).replace(".", decimal or ".")
+def _dense(book: CalamineWorkbook, names: list[str], suffix: str) -> Iterator[Any]:
+    has_merges = suffix.lower() != ".ods"  # Calamine does not read them there
+    for name in names:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=has_merges)
+        cells = pd.DataFrame(sheet.to_python(skip_empty_area=False), dtype=object)
+        yield cells, sheet.merged_cell_ranges if has_merges else []
+
+
+def _sparse(path: Path, names: list[str]) -> Iterator[Any]:
+    from openpyxl import load_workbook
+
+    book = load_workbook(path, data_only=True)
+    for sheet in map(book.__getitem__, names):
+        # Every public way to the cells would create the empty ones.
+        values = {(r - 1, c - 1): cell.value for (r, c), cell in sheet._cells.items()}
+        cells = pd.Series(values or {(0, 0): None}, dtype=object).unstack()
+        spans = sheet.merged_cells.ranges
+        yield (
+            cells,
+            [((s.min_row - 1, s.min_col - 1), (s.max_row - 1, s.max_col - 1)) for s in spans],
+        )
+
+
+def _cells(cells: pd.DataFrame, merged: list[Any]) -> pd.DataFrame:
+    """Numbers as they are and all else as text, with a merged cell's value in each of its cells."""
+    values = np.frompyfunc(_value, 1, 1)(cells.to_numpy())
+    for (top, left), (bottom, right) in merged:
+        span = values[
+            cells.index.slice_indexer(top, bottom), cells.columns.slice_indexer(left, right)
+        ]
+        span[:] = span[:1, :1]
+    margin = pd.notna(values).any(axis=0).argmax() if values.size else 0
+    return pd.DataFrame(values[:, margin:], cells.index + 1, dtype=object)
+
+
+def _value(cell: object) -> object:
+    if cell is None or type(cell) in (int, float):
+        return cell
+    return str(cell).removesuffix(" 00:00:00") or None
+
+
+def _has_numbers(cells: pd.DataFrame) -> bool:
+    return (
+        sum(any(is_number(level_name(x)) for x in row) for row in cells[:HEAD_ROWS].to_numpy()) > 2
+    )

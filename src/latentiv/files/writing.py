@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from datetime import date, time
+from decimal import Decimal
 from itertools import chain
+from math import isfinite
 from pathlib import Path
 
 import pandas as pd
@@ -11,25 +14,34 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from latentiv.core.atomic import replacing
+from latentiv.core.locations import Location, locate
 from latentiv.errors import InputError
+from latentiv.files.cells import TEXT
+from latentiv.files.numbers import is_number
 
 _FORMULA_START = r"^([\t\r]|\s*[=+\-@])"
 _SHEET_ROWS = 1_048_575
+_SHEET_DIGITS = 15  # a spreadsheet rounds a longer number
 
 
-def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: str | Path) -> int:
+def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: Location) -> int:
     """Write a table, or its batches as they arrive, without the index. Returns the row count.
 
     The suffix picks the format: .csv, .tsv, .parquet or .xlsx. A file already at `path` is
     replaced only once the new one is complete.
     """
-    path = Path(path)
-    suffix = path.suffix.lower()
-    if suffix not in (".csv", ".tsv", ".parquet", ".xlsx") or path.is_dir():
-        raise InputError(f"Cannot write {path.name}: name a .csv, .tsv, .parquet or .xlsx file.")
+    place = locate(path)
+    suffix = place.suffix.lower()
+    if suffix not in (".csv", ".tsv", ".parquet", ".xlsx") or (
+        isinstance(place, Path) and place.is_dir()
+    ):
+        raise InputError(f"Cannot write {place.name}: name a .csv, .tsv, .parquet or .xlsx file.")
     batches = iter([table] if isinstance(table, pd.DataFrame) else table)
-    with replacing(path) as draft:
-        return (_write_workbook if suffix == ".xlsx" else _write_stream)(batches, draft, suffix)
+    try:
+        with replacing(place) as draft:
+            return (_write_workbook if suffix == ".xlsx" else _write_stream)(batches, draft, suffix)
+    except pa.ArrowException as error:  # such as a column of lists in a CSV file
+        raise InputError(f"Cannot write {place.name}: {error}") from None
 
 
 def _write_stream(batches: Iterator[pd.DataFrame], path: Path, suffix: str) -> int:
@@ -56,8 +68,12 @@ def _write_stream(batches: Iterator[pd.DataFrame], path: Path, suffix: str) -> i
 def _defused(batch: pd.DataFrame) -> pd.DataFrame:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     batch = batch.rename(columns=lambda name: re.sub(_FORMULA_START, r"'\1", str(name)))
-    for name in batch.select_dtypes(["str", "object", "category"]):
-        batch[name] = batch[name].astype("str").str.replace(_FORMULA_START, r"'\1", regex=True)
+    for name in [name for name, dtype in batch.dtypes.items() if dtype.kind in "OU"]:
+        text = batch[name].astype(TEXT)
+        risky = [
+            x for x in text[text.str.match(_FORMULA_START)].unique() if not is_number(x.strip(" "))
+        ]
+        batch[name] = text.mask(text.isin(risky), "'" + text)
     return batch
 
 
@@ -76,11 +92,12 @@ def _write_workbook(batches: Iterator[pd.DataFrame], path: Path, suffix: str) ->
     sheet = book.create_sheet()
 
     def cell(value: object) -> object:
-        if value in (float("inf"), float("-inf")):
-            value = str(value)  # A workbook has no infinity, and an empty cell would mean missing.
-        if not isinstance(value, str):
+        # A workbook has no infinity, time zone or long id, so those are kept as text.
+        is_short = isinstance(value, int | Decimal) and len(str(value)) <= _SHEET_DIGITS
+        is_time = isinstance(value, date | time) and not getattr(value, "tzinfo", None)
+        if value is None or is_short or is_time or (isinstance(value, float) and isfinite(value)):
             return value
-        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
+        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", str(value)))
         text.data_type = "s"
         return text
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -12,13 +14,14 @@ import pandas as pd
 from latentiv.core import limits
 from latentiv.core.sample import Source, Variable
 from latentiv.errors import InputError, nearest
-from latentiv.inputs import frames
+from latentiv.files.cells import as_labels, level_name
+from latentiv.files.options import Origin
+from latentiv.inputs import dates, frames, roles
 from latentiv.inputs.rank import independent_columns, standardize
+from latentiv.inputs.roles import is_category
 from latentiv.records import record
 
 PREFIXES = {"instruments": "a", "controls": "c"}
-# A text column with this many distinct values, nearly all of them numbers, is a damaged number.
-NUMBER_LIKE_LEVELS = 10
 
 
 @record("covariate")
@@ -31,6 +34,8 @@ class Covariate:
     high: float
     typical: float  # a number's mean, or the position of a category's commonest level
     binary: bool  # a number that took two values only
+    dated: bool = False  # a number that counts the days since 1970
+    spelled: bool = False  # levels that came as text, so that 1.10 is not the level 1.1
 
     @property
     def encoded_names(self) -> list[str]:
@@ -38,14 +43,28 @@ class Covariate:
             return [self.name]
         return [f"{self.name}={level}" for level in self.levels[1:]]
 
+    def typed(self, column: pd.Series, role: str) -> pd.Series:
+        """New rows of this column, taken as the training rows were."""
+        if self.levels is not None:
+            origin = Origin.of(column)
+            return (
+                as_labels(column)
+                if origin.untyped or origin.labels or origin.missing_values
+                else column
+            )
+        return roles.as_dates(column, role) if self.dated else roles.as_amounts(column, role)
+
     def encode(self, column: pd.Series, role: str) -> np.ndarray:
         if self.levels is None:
-            values = frames.as_numbers(column, role)
-            frames.check_magnitude(values, f"Column {self.name!r} of {role}")
-            return values[:, None]
+            return _amounts(column, role)[:, None]
         codes, found = pd.factorize(column)
         names = [level_name(level) for level in found]
         positions = pd.Index(self.levels).get_indexer(names)
+        if (positions < 0).any():
+            by_value = not self.spelled or column.dtype.kind == "f"
+            known = pd.Index([_meaning(level, by_value) for level in self.levels])
+            if known.is_unique:
+                positions = known.get_indexer([_meaning(name, by_value) for name in names])
         if (positions < 0).any():
             unseen = [name for name, at in zip(names, positions, strict=True) if at < 0]
             raise InputError(
@@ -111,7 +130,7 @@ class CovariateSchema:
         role, width = self.role, len(self.given)
         data = frames.as_rows(data, self.names)
         table = frames.labelled(data, role)
-        frame = frames.as_frame(data if table is None else table, role, PREFIXES[role])
+        frame = frames.as_table(data if table is None else table, role, PREFIXES[role])
         by_name = isinstance(table, pd.DataFrame) and (self.named or self.names[0] in frame)
         if not by_name:
             if width > 1 and np.ndim(data) == 1 and len(frame) == width:
@@ -122,7 +141,11 @@ class CovariateSchema:
                     f"{frames.quoted(self.given)}."
                 )
             frame = frame.set_axis(self.given, axis="columns")
-        return frames.select(frame, self.names, role), frames.row_labels(data)
+        frame = frames.select(frame, self.names, role)
+        typed = {
+            column.name: column.typed(frame[column.name], role).array for column in self.columns
+        }
+        return pd.DataFrame(typed, frame.index), frames.row_labels(data)
 
     def typical(self, rows: int = 1) -> pd.DataFrame:
         """Equal rows with each number at its mean and each category at its commonest level."""
@@ -132,13 +155,6 @@ class CovariateSchema:
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
         values = _encode(self.columns, frame, self.role)[:, self.kept]
         return np.asarray((values - self.center) / self.scale)
-
-
-def level_name(level: Any) -> str:
-    """A level as text, the same whether a file gave 2, 2.0 or "2"."""
-    if isinstance(level, float | np.floating) and float(level).is_integer():
-        return str(int(level))
-    return str(level)
 
 
 def learn_covariates(
@@ -197,25 +213,23 @@ def _encode(columns: Sequence[Covariate], frame: pd.DataFrame, role: str) -> np.
 
 def _describe(column: pd.Series, role: str, weights: np.ndarray) -> Covariate:
     name = str(column.name)
-    column = column.infer_objects()
     if not is_category(column):
-        values = frames.as_numbers(column, role)
-        frames.check_magnitude(values, f"Column {name!r} of {role}")
+        values = _amounts(column, role)
         low, high = float(values.min()), float(values.max())
         binary = bool(((values == low) | (values == high)).all())
-        return Covariate(name, None, low, high, float(np.average(values, weights=weights)), binary)
+        mean = float(np.average(values, weights=weights))
+        return Covariate(name, None, low, high, mean, binary, dated=dates.holds_dates(column))
     codes, levels = category_codes(column)
-    if not isinstance(column.dtype, pd.CategoricalDtype):
-        _refuse_damaged_numbers(column, levels, role)
     limits.LEVELS.check(len(levels), f"Column {name!r} of {role}")
-    return Covariate(name, levels, 0.0, 0.0, float(np.bincount(codes, weights).argmax()), False)
+    commonest = float(np.bincount(codes, weights).argmax())
+    spelled = column.astype("category").cat.categories.inferred_type == "string"
+    return Covariate(name, levels, 0.0, 0.0, commonest, False, spelled=spelled)
 
 
-def is_category(column: pd.Series) -> bool:
-    kind = pd.api.types.infer_dtype(column)
-    if kind in ("mixed", "mixed-integer", "unknown-array"):
-        return all(map(pd.api.types.is_hashable, column))
-    return kind in ("categorical", "string")
+def _amounts(column: pd.Series, role: str) -> np.ndarray:
+    values = dates.as_days(column) if dates.holds_dates(column) else frames.as_numbers(column, role)
+    frames.check_magnitude(values, f"Column {column.name!r} of {role}")
+    return values
 
 
 def category_codes(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -226,17 +240,9 @@ def category_codes(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
     return merged[codes], tuple(levels)
 
 
-def _refuse_damaged_numbers(column: pd.Series, levels: Sequence[str], role: str) -> None:
-    """One stray word makes a numeric column text; it must not pass as hundreds of categories."""
-    numbers = pd.to_numeric(pd.Series(levels), errors="coerce").dropna()
-    if len(levels) < NUMBER_LIKE_LEVELS or len(numbers) < 0.8 * len(levels):
-        return
-    advice = 'If it is a category, pass it with .astype("category").'
-    try:
-        frames.as_numbers(column, role)
-    except InputError as error:
-        raise InputError(f"{error} {advice}") from None
-    raise InputError(
-        f"Column {column.name!r} of {role} holds numbers stored as text. Convert it with "
-        f"pandas.to_numeric. {advice}"
-    )
+def _meaning(name: str, by_value: bool) -> str:
+    """What a level has in common with its spellings in other formats: 1.0 and 01, TRUE and True."""
+    name = unicodedata.normalize("NFC", name).strip().removesuffix(" 00:00:00")
+    if re.fullmatch(r"-?\d{1,15}(\.0+)?" + r"|-?\d+[.,]\d+" * by_value, name):
+        return level_name(float(name.replace(",", ".")))
+    return name.lower() if name.lower() in ("true", "false") else name

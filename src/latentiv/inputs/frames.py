@@ -12,6 +12,8 @@ from scipy import sparse
 
 from latentiv.core import limits
 from latentiv.errors import InputError, nearest
+from latentiv.files.cells import numbers_of
+from latentiv.inputs import roles
 
 NAMES_SHOWN = 8
 
@@ -83,6 +85,11 @@ def as_array(data: Any, role: str) -> np.ndarray:
 
 
 def as_frame(data: Any, role: str, prefix: str) -> pd.DataFrame:
+    """A table whose columns have the types that their role gives them in a fit."""
+    return roles.convert(as_table(data, role, prefix), role)
+
+
+def as_table(data: Any, role: str, prefix: str) -> pd.DataFrame:
     """A table with unique text names; unnamed columns are `prefix` and their position."""
     table = labelled(data, role)
     if table is None:
@@ -93,7 +100,9 @@ def as_frame(data: Any, role: str, prefix: str) -> pd.DataFrame:
     elif isinstance(table, pd.Series):
         table = table.to_frame(f"{prefix}0" if table.name is None else table.name)
     limits.ROWS.check(len(table), role)
-    return table.set_axis(unique_names(table.columns), axis="columns")
+    table = table.copy(deep=False)  # before pandas 3, `set_axis` copies the values
+    table.columns = pd.Index(unique_names(table.columns))
+    return table
 
 
 def as_column(data: Any, role: str) -> pd.Series:
@@ -128,22 +137,7 @@ def select(frame: pd.DataFrame, names: Sequence[str], role: str) -> pd.DataFrame
 
 def as_numbers(column: pd.Series, role: str) -> np.ndarray:
     """A column as float64 with NaN for its missing values. Text is refused with its row."""
-    if column.dtype.kind in "OUS":
-        cells = column.astype(object)
-        column = pd.to_numeric(cells, errors="coerce")
-        text = cells[column.isna().to_numpy() & cells.notna().to_numpy()]
-        if len(text):
-            raise InputError(
-                f"Column {column.name!r} of {role} must hold numbers, but row "
-                f"{text.index.tolist()[0]!r} holds {text.iloc[0]!r} "
-                f"(such cells: {len(text):,})."
-            )
-    if column.dtype.kind in "cmM":
-        what = "complex numbers" if column.dtype.kind == "c" else "dates or durations"
-        raise InputError(
-            f"Column {column.name!r} of {role} holds {what}; convert it to real numbers."
-        )
-    return np.asarray(column.to_numpy(dtype=np.float64, na_value=np.nan))
+    return numbers_of(column, role)
 
 
 def check_magnitude(values: np.ndarray, subject: str) -> None:

@@ -1,47 +1,97 @@
 """A user's table: where it is, what each column is for, and reading it into those roles."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import BeforeValidator, ConfigDict
+import pandas as pd
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
-from latentiv.core.locations import local_copy
+from latentiv import files
+from latentiv.core.locations import Place
 from latentiv.errors import InputError
+from latentiv.inputs import frames, roles
 from latentiv.project.sources import Sources
 
-Columns = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Columns = Annotated[
+    tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | int | float) else v)
+]
+# These describe a file's layout, so a feature file does not inherit them.
+_LAYOUT = {"sheet", "separator", "header_row", "data_rows"}
 
 
-class UserTable(Sources):
-    """Columns are names or patterns such as `x*`."""
+class Reading(BaseModel):
+    """The fields of `files.ReadOptions`, as parameters."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    sheet: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    header_row: int | None = Field(None, ge=0)
+    data_rows: str | None = None
+    date_format: str | None = None
+    missing_values: Columns = ()
+    numeric: Columns = ()
+
+
+class UserTable(Reading, Sources):
+    """Columns are names or patterns such as `x*`."""
 
     instruments: Columns = ()
     features: Columns = ()
     outcome: str | None = None
     controls: Columns = ()
     categorical: Columns = ()
-    clusters: str | None = None
+    clusters: str | tuple[str, ...] | None = None
     weights: str | None = None
     id: str | None = None
-    sheet: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
+    feature_options: Reading | None = None
+
+    @field_validator("clusters")
+    @classmethod
+    def _one_as_text(cls, names: Any) -> Any:
+        """So that `plot` and `[plot]` are one setting in a version's lineage."""
+        return names[0] if isinstance(names, tuple) and len(names) == 1 else names or None
+
+    def place(self) -> Place:
+        assert self.path is not None
+        return self.locate(self.path)
+
+    def options(self) -> files.ReadOptions:
+        return files.ReadOptions(**self.model_dump(include=set(Reading.model_fields)))
+
+    def read(self) -> pd.DataFrame:
+        return files.read_cells(self.place(), self.options())
+
+    def read_features(self, table: pd.DataFrame, wanted: Sequence[str]) -> Any:
+        shared = self.model_dump(include=set(Reading.model_fields) - _LAYOUT)
+        own = (self.feature_options or Reading()).model_dump(exclude_defaults=True)
+        return files.read_features(
+            table,
+            wanted,
+            folder=self.place().parent,
+            feature_file=self.locate(self.feature_file) if self.feature_file else None,
+            id_column=self.id,
+            options=files.ReadOptions(**shared | own),
+        )
 
     def describe(self) -> dict[str, str]:
         """What was set, for a report that is sent to others: files by name, without folders."""
+        given = self.model_dump(exclude_defaults=True)
         return {
             "file" if name == "path" else name.replace("_", " "): _shown(name, value)
-            for name, value in self.model_dump().items()
-            if value
+            for name, value in given.items()
         }
 
 
 def _shown(name: str, value: Any) -> str:
     if name in ("path", "feature_file"):
         return Path(value).name
-    return value if isinstance(value, str) else ", ".join(value)
+    if isinstance(value, dict):
+        return "; ".join(f"{key}: {_shown(key, item)}" for key, item in value.items())
+    return ", ".join(value) if isinstance(value, tuple) else str(value)
 
 
 class Roles(NamedTuple):
@@ -58,43 +108,35 @@ def read_roles(source: UserTable) -> Roles:
             "Name the table and its columns: table.path, table.instruments, table.features and "
             "table.outcome in conf/local/parameters.yml."
         )
-    from latentiv import files
-
-    options = files.ReadOptions(source.sheet, source.decimal, source.encoding)
-    place = source.locate(source.path)
-    with local_copy(place) as path:
-        table = files.read_table(path, options)
+    table = source.read()
+    if source.feature_file is None:  # or they may be that file's columns
+        files.select_columns(table, source.numeric, "`numeric` option")
     categorical = files.select_columns(table, source.categorical, "categories")
 
-    def covariates(wanted: Columns, role: str) -> Any:
-        chosen = table[files.select_columns(table, wanted, role)]
-        return files.as_numbers_or_labels(chosen, categorical) if wanted else None
-
-    def single(wanted: str | None, role: str, numeric: bool = True) -> Any:
-        if wanted is None:
+    def take(wanted: Sequence[str] | None, role: str, title: str = "", most: int = 0) -> Any:
+        if not wanted:
             return None
-        first, *others = files.select_columns(table, [wanted], role)
-        if others:
+        names = files.select_columns(
+            table, [wanted] if isinstance(wanted, str) else wanted, title or role
+        )
+        if 0 < most < len(names):
             raise InputError(
-                f"The {role} must be one column, but {wanted!r} matches {first!r} and "
-                f"{others[0]!r}."
+                f"The {title or role} must be one column{' or two' * (most == 2)}, "
+                f"but {wanted!r} matches {frames.quoted(names)}."
             )
-        return files.as_numbers(table[[first]])[first] if numeric else table[first]
+        chosen = table[names].copy(deep=False)
+        for name in set(names) & set(categorical if role in ("instruments", "controls") else ()):
+            chosen[name] = files.as_labels(chosen[name])
+        chosen = roles.convert(chosen, role)
+        return chosen.iloc[:, 0] if most and len(names) == 1 else chosen
 
     inputs = {
-        "y": single(source.outcome, "outcome"),
-        "instruments": covariates(source.instruments, "instruments"),
-        "controls": covariates(source.controls, "controls"),
-        "clusters": single(source.clusters, "clusters", numeric=False),
-        "sample_weight": single(source.weights, "weights"),
-        "X": files.read_features(
-            table,
-            source.features,
-            folder=Path(source.path).parent,
-            feature_file=source.feature_file,
-            id_column=source.id,
-            options=options,
-        ),
+        "y": take(source.outcome, "y", "outcome", most=1),
+        "instruments": take(source.instruments, "instruments"),
+        "controls": take(source.controls, "controls"),
+        "clusters": take(source.clusters, "clusters", most=2),
+        "sample_weight": take(source.weights, "sample_weight", "weights", most=1),
+        "X": source.read_features(table, source.features),
     }
     from_paths = inputs["X"].ndim > 2 and source.feature_file is None
     names = files.select_columns(table, source.features, "features") if from_paths else [None]
