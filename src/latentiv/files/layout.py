@@ -129,7 +129,9 @@ def _names(names: list[str], table: pd.DataFrame, header: int) -> list[str]:
     if len(names) == width - 1:
         # R writes no name above its row names; other programs end each row with a separator.
         first, last = table.iloc[:, 0].str.strip(), table.iloc[:, -1].fillna("").str.strip() != ""
-        are_row_names = first.is_unique and not first.str.fullmatch(r"(-?\d*[.,]\d+)?", na=True).any()
+        are_row_names = (
+            first.is_unique and not first.str.fullmatch(r"(-?\d*[.,]\d+)?", na=True).any()
+        )
         if are_row_names and last.all():
             return ["", *names]
         if not last.any() or not (are_row_names or last.mean() > 0.5):
