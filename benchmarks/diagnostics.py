@@ -18,6 +18,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+from scipy.signal import lfilter
 
 from latentiv import NotIdentifiedError
 from latentiv.core.layers import Scaler
@@ -60,6 +61,8 @@ def violated(check: str, rows: int, seed: int) -> Case:
     """Two latents, three uniform instruments and a confounded effect, with one thing wrong."""
     rng = np.random.default_rng(seed)
     a, v = rng.uniform(-2, 2, (rows, 3)), rng.normal(size=(rows, 2))
+    if check == "dependence":  # A sensor log, in which settings and disturbances both drift.
+        a, v = (lfilter([0.6], [1, -0.8], values, axis=0) for values in (a, v))
     moved = a @ np.linalg.qr(rng.normal(size=(3, 3)))[0]
     mean, spare = moved[:, :2].copy(), moved[:, 2]
     if check == "relevance":  # Each latent is moved strongly, but both along one direction.

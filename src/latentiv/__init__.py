@@ -3,14 +3,28 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from latentiv.errors import DivergenceError, InputError, NotIdentifiedError
+from latentiv.errors import (
+    DivergenceError,
+    FailedCheckWarning,
+    InputError,
+    NotIdentifiedError,
+    UnfamiliarFeaturesWarning,
+)
 
 if TYPE_CHECKING:
     from latentiv.estimator.latent_iv import LatentIV
     from latentiv.inputs import InputWarning
 
 __version__ = "0.2.0"
-__all__ = ["DivergenceError", "InputError", "InputWarning", "LatentIV", "NotIdentifiedError"]
+__all__ = [
+    "DivergenceError",
+    "FailedCheckWarning",
+    "InputError",
+    "InputWarning",
+    "LatentIV",
+    "NotIdentifiedError",
+    "UnfamiliarFeaturesWarning",
+]
 
 # Imported on first use, so that the command line starts without pandas or scikit-learn.
 _LAZY = {"LatentIV": "latentiv.estimator.latent_iv", "InputWarning": "latentiv.inputs"}

@@ -17,7 +17,26 @@ class NotIdentifiedError(ValueError):
 
 
 class DivergenceError(RuntimeError):
-    """Training produced numbers that are not finite."""
+    """A fit did not converge, or produced numbers that are not finite."""
+
+
+class FailedCheckWarning(UserWarning):
+    """An answer comes from a model that failed a check of its assumptions."""
+
+
+class UnfamiliarFeaturesWarning(UserWarning):
+    """Some of the rows that were asked about lie outside the training features."""
+
+    def __init__(self, outside: int, rows: int) -> None:
+        super().__init__(outside, rows)
+        self.outside, self.rows = outside, rows
+
+    def __str__(self) -> str:
+        return (
+            f"{self.outside:,} of {self.rows:,} rows have features unlike any in training. Look "
+            "for another device, other units, dead sensors or outliers; `feature_distance` shows "
+            "which rows. Their intervals allow for it."
+        )
 
 
 def nearest(name: object, known: Iterable[object]) -> str:

@@ -30,6 +30,18 @@ def whitener(covariance: Array, floor: float = 1e-12) -> Array:
     return (vectors / np.sqrt(np.maximum(values, floor * values[-1] + 1e-300))) @ vectors.T
 
 
+def inverse_root(gram_matrix: Array) -> Array:
+    """A matrix R with R Rᵀ a generalised inverse, whatever the columns' units.
+
+    A column of mere rounding, such as a V that the instruments determine, gets no weight.
+    """
+    diagonal = np.diag(gram_matrix)
+    scale = np.sqrt(diagonal + 1e-9 * np.median(diagonal)) + 1e-150
+    values, vectors = np.linalg.eigh(gram_matrix / np.outer(scale, scale))
+    is_real = values > 1e-14 * values[-1]
+    return vectors * (is_real / np.sqrt(np.where(is_real, values, 1.0))) / scale[:, None]
+
+
 def whiten(values: Array, controls: Array, weights: Array) -> Array:
     """`values` without their regression on the controls, rotated to unit covariance."""
     left = residualise(values, controls, weights)

@@ -12,6 +12,7 @@ from latentiv.core.moments import kernel_features, moment_test
 from latentiv.core.sample import Sample
 from latentiv.diagnostics import relevance
 from latentiv.encoders.base import Latents
+from latentiv.linalg import gram, residualise
 
 
 def rejections(p_values, level):
@@ -84,17 +85,27 @@ def rank_check(z, a, c, weights, clusters=None):
 
 
 @pytest.mark.parametrize("clustered", [False, True])
-def test_with_one_latent_relevance_is_the_robust_first_stage_f(clustered):
+def test_with_one_latent_relevance_is_the_effective_f(clustered):
     rng = np.random.default_rng(0)
     a, c, weights = rng.normal(size=(900, 2)), rng.normal(size=(900, 2)), rng.uniform(1, 3, 900)
     z = 0.2 * a[:, :1] + c[:, :1] + rng.normal(size=(900, 1)) * (1 + np.abs(a[:, :1]))
     clusters = np.arange(900) // 3 if clustered else None
     errors = {"cov_type": "clustered", "clusters": clusters} if clustered else {}
     fit = IV2SLS(z, np.c_[a, c, np.ones(900)], None, None, weights=weights).fit(**errors)
-    wald = fit.wald_test(np.eye(2, 5)).stat
-    units = 300 if clustered else 900
+    free = residualise(a, c, weights)
+    moments, slopes = gram(free, free, weights), fit.params.to_numpy()[:2]
+    effective = slopes @ moments @ slopes / np.trace(moments @ fit.cov.to_numpy()[:2, :2])
     check, _ = rank_check(z, a, c, weights, clusters)
-    assert check.statistic == pytest.approx(wald / 2 * (units - 2) / units, rel=1e-6)
+    assert 0.97 < check.statistic / effective < 1  # less, by the leverage that it counts
+
+
+def test_relevance_counts_the_degrees_of_freedom_of_many_controls():
+    checks = []
+    for rng in np.random.default_rng(0).spawn(300):
+        z, a, c = np.hsplit(rng.normal(size=(120, 63)), [1, 3])
+        checks.append(rank_check(z, a, c, np.ones(120))[0])
+    assert 0.85 < np.mean([check.statistic for check in checks]) < 1.25
+    assert 0.02 < rejections([check.p_value for check in checks], 0.05) < 0.08
 
 
 def test_the_rank_test_is_uniform_when_one_direction_is_unmoved():

@@ -101,7 +101,7 @@ def test_repeating_rows_within_clusters_adds_no_evidence():
         expected = once.checks[name]
         assert repeated.checks[name].p_value == pytest.approx(expected.p_value, abs=0.03)
     assert repeated.checks["relevance"].statistic == pytest.approx(
-        once.checks["relevance"].statistic
+        once.checks["relevance"].statistic, rel=1e-3
     )
 
 
@@ -111,7 +111,7 @@ def test_checks_that_cannot_apply_say_why():
     assert list(frame.index) == list(QUESTIONS)
     assert list(frame.columns) == ["statistic", "p_value", "verdict", "meaning"]
     untested = frame[frame["verdict"] == "n/a"]
-    assert set(frame.index) - set(untested.index) == {"relevance"}
+    assert set(frame.index) - set(untested.index) == {"dependence", "relevance"}
     assert untested[["statistic", "p_value"]].isna().all(axis=None)
     assert "more instruments" in frame.loc["exclusion", "meaning"]
 
@@ -122,7 +122,7 @@ def test_only_rows_that_the_encoder_did_not_see_are_used():
     rows = replace(rows, y=rows.y + 4 * seen * (rows.a[:, 0] - rows.a[:, 1]))
     assert checked(rows).checks["exclusion"].verdict == "fail"
     assert checked(rows, unseen=~seen).checks["exclusion"].verdict == "pass"
-    assert checked(rows, unseen=False).verdict == "n/a"
+    assert checked(rows, unseen=False).named("pass") == ["dependence"]
 
 
 def test_the_result_is_repeatable_and_storable():

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.stats import chi2
 
 from latentiv import InputError, LatentIV
 from latentiv.core.support import ActionSupport
@@ -59,7 +60,10 @@ def test_a_curved_effect_has_no_coefficients(arms):
 def test_the_best_action_of_a_linear_effect_is_a_corner(fitted, maximize, corner):
     best = fitted.best_action((-1, 1), maximize=maximize)
     assert_allclose(best.action[["dose", "heat", "light"]], corner, atol=1e-3)
-    assert_allclose(best[1:], fitted.estimate_do(best.action).iloc[0])
+    estimate, lower, upper, distance = fitted.estimate_do(best.action).iloc[0]
+    assert (best.estimate, best.distance) == pytest.approx((estimate, distance))
+    scheffe = np.sqrt(chi2.ppf(0.95, 4) / chi2.ppf(0.95, 1))
+    assert best.upper - best.lower == pytest.approx(scheffe * (upper - lower), rel=0.01)
     assert best.estimate == pytest.approx(3.5 if maximize else -3.5, abs=0.3)
 
 
@@ -82,7 +86,9 @@ def test_the_best_action_avoids_a_gain_that_is_within_the_noise():
     best = model.best_action([(-50, 50)])
     grid = np.linspace(-50, 50, 2_001)
     assert abs(best.action[0]) < 2
-    assert best.lower >= model.predict_do_interval(grid)[0].max() - 1e-4
+    joint = chi2.cdf(chi2.ppf(0.95, 2), 1)
+    best_of_grid = model.predict_do_interval(grid, level=joint)[0].max()
+    assert best.lower == pytest.approx(best_of_grid, abs=1e-3)
 
 
 @pytest.mark.parametrize(

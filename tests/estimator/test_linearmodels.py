@@ -60,7 +60,7 @@ def test_cards_published_estimate_with_the_region_as_a_category():
     expected = reference(table, ["educ"], ["nearc4"], CARD_CONTROLS)
     row = model.summary().treatments.loc["educ"]
     assert row["t"] == pytest.approx(expected.tstats["educ"])
-    assert row["p_value"] == pytest.approx(expected.pvalues["educ"], abs=1e-3)
+    assert row["p_value"] == pytest.approx(expected.pvalues["educ"], abs=2e-3)
     assert model.effect([12], [16]) == pytest.approx(4 * model.coef_)
 
 

@@ -182,16 +182,6 @@ def test_at_tried_actions_a_wrong_model_still_gives_the_direct_regression(rng):
     )
 
 
-def test_eight_clusters_get_the_jackknife(rng):
-    site, u = rng.integers(8, size=800), rng.normal(size=800)
-    a = rng.normal(size=8)[site] + rng.normal(size=800)
-    y = a + 2 * u + rng.normal(size=8)[site] + rng.normal(size=800)
-    ours = slope(LatentIV().fit(a + u, y, a, clusters=site))
-    without = [np.cov(a[s], y[s])[0, 1] / np.cov(a[s], (a + u)[s])[0, 1] for s in site != np.c_[:8]]
-    jackknife = np.sqrt(7 * np.mean((np.array(without) - ours["estimate"]) ** 2))
-    assert ours["stderr"] == pytest.approx(jackknife, rel=0.01)
-
-
 @pytest.mark.parametrize("preset", ["saturating", "interacting"])
 def test_hidden_latents_may_curve_in_the_instruments(preset):
     observed, truth = simulate(Design(preset=preset, rows=3_000, shifts=()))
@@ -243,7 +233,7 @@ def test_a_group_that_was_never_offered_gets_no_other_groups_effect(rng, never_o
     took, slopes = offer * (u > -0.5), np.array([3.0, 1.0, -2.0])
     y = slopes[group] * took + u + rng.normal(size=6_000)
     model = LatentIV().fit(took, y, offer, pd.Series(group).astype("category"))
-    lower, upper = model.effect_interval([0.0], [1.0], 0.999, controls=np.arange(3))
+    lower, upper = model.effect_interval([0.0], [1.0], np.arange(3), 0.999)
     assert ((lower < slopes) & (slopes < upper)).all()
     assert list(upper - lower > 2) == [number == never_offered for number in range(3)]
 

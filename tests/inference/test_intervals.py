@@ -31,13 +31,13 @@ def test_intervals_widen_as_an_action_leaves_the_data():
     assert (np.diff(widths) > 0).all() and widths[-1] > 10 * widths[0]
 
 
-def test_a_direction_that_is_hardly_moved_gets_a_very_wide_interval(rng):
+def test_a_direction_that_is_hardly_moved_gets_an_unbounded_interval(rng):
     a, v = rng.normal(size=(2, 2_000, 2))
     z = a * [1, 0.01] + v
     y = z.sum(1) - v.sum(1) + 0.3 * rng.normal(size=2_000)
     model = LatentIV(encoder="identity").fit(z, y, instruments=a)
-    moved, unmoved = width(model.effect_interval(np.zeros((1, 2)), np.eye(2)))
-    assert moved < 1 and unmoved > 10
+    assert width(model.effect_interval([[0, 0]], [[0, 1]])) == np.inf
+    assert width(model.predict_do_interval([[1, 1]])) < 0.2
 
 
 @pytest.mark.parametrize(

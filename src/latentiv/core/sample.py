@@ -1,7 +1,7 @@
 """What every stage is given: the rows as plain arrays, and the settings of the fit."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -12,6 +12,7 @@ from latentiv.records import record
 
 Effort = Literal["quick", "standard", "thorough"]
 Source = Literal["a", "c", "z", "v"]
+OutcomeKind = Literal["binary", "count", "continuous"]
 
 
 @record("sample")
@@ -21,7 +22,8 @@ class Sample:
     `x` is in the user's units, (rows, features) or (rows, channels, height, width), with NaN only
     for masked missing values. Instruments `a` and controls `c` (possibly no columns) are centred,
     scaled and jointly of full rank. `y` is in outcome units. `weights` are positive, and
-    `clusters` are integer codes.
+    `clusters` are integer codes; two-way clusters have the way with more of them in `crossed`.
+    `kind` is read from `y` once, and subsamples keep it.
     """
 
     x: Array
@@ -30,13 +32,23 @@ class Sample:
     c: Array
     weights: Array
     clusters: Array | None = None
+    crossed: Array | None = None
+    kind: OutcomeKind | None = None
+
+    def __post_init__(self) -> None:
+        if self.kind is None:
+            object.__setattr__(self, "kind", _kind_of(self.y))
 
     def __len__(self) -> int:
         return len(self.y)
 
     @property
     def binary(self) -> bool:
-        return bool(np.isin(self.y, (0, 1)).all())
+        return self.kind == "binary"
+
+    @property
+    def clusterings(self) -> list[Array]:
+        return [labels for labels in (self.clusters, self.crossed) if labels is not None]
 
     @property
     def units(self) -> int:
@@ -48,11 +60,18 @@ class Sample:
         """The first stage's regressors: instruments, controls and a constant."""
         return np.column_stack([self.a, self.c, np.ones(len(self))])
 
+    @property
+    def exogenous_width(self) -> int:
+        return self.a.shape[1] + self.c.shape[1] + 1
+
     def take(self, rows: Array | slice) -> "Sample":
-        clusters = None if self.clusters is None else self.clusters[rows]
-        return Sample(
-            self.x[rows], self.y[rows], self.a[rows], self.c[rows], self.weights[rows], clusters
-        )
+        arrays = {name: v for name, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, **{name: values[rows] for name, values in arrays.items()})  # type: ignore[arg-type]
+
+    def unit_sums(self, scores: Array) -> Array:
+        """Scores added up within independent units; with two ways, those of both."""
+        sums = [cluster_sums(scores, labels) for labels in self.clusterings]
+        return np.vstack(sums) if sums else scores
 
     def effective_rows(self) -> float:
         """Kish's count for the weights, in which rows that repeat within a cluster count once."""
@@ -70,6 +89,12 @@ class Sample:
             return rng.permutation(len(self)) % count
         names, codes = np.unique(self.clusters, return_inverse=True)
         return (rng.permutation(len(names)) % count)[codes]
+
+
+def _kind_of(y: Array) -> OutcomeKind:
+    if not len(y) or y.min() < 0 or (y != np.round(y)).any():
+        return "continuous"
+    return "binary" if y.max() <= 1 else "count"
 
 
 @dataclass(frozen=True)
@@ -134,6 +159,11 @@ def sums_of_products(columns: Callable[[slice], Array], weights: Array) -> Array
         scaled = columns(block) * np.sqrt(weights[block, None])
         sums += scaled.T @ scaled
     return sums
+
+
+def crossing(first: Array, second: Array) -> Array:
+    """A code for each pair of labels that occurs."""
+    return np.unique(first * (second.max() + 1) + second, return_inverse=True)[1]
 
 
 def cluster_sums(scores: Array, clusters: Array | None) -> Array:

@@ -81,8 +81,7 @@ def _variance(outcome: OutcomeModel, centres: Array, draws: Array, outer: Sample
     for v in draws:
         design = design_of(outcome.terms, Points(outer.c, z=centres + v, v=v))
         gradient += design * outcome.link.derivative(design @ outcome.coef)[:, None] / len(draws)
-    covariance = outcome.covariance[: len(outcome.coef), : len(outcome.coef)]
-    return float(np.average(((gradient @ covariance) * gradient).sum(1), weights=outer.weights))
+    return float(np.average(outcome.covariance.variance(gradient).value, weights=outer.weights))
 
 
 def _inner_rows(sample: Sample) -> Array | None:

@@ -1,33 +1,28 @@
-"""Does the latent keep what X says about A and Y? If so, X adds nothing to the latent."""
-
-from dataclasses import replace
+"""Does the latent keep what X says about A? And does X give the outcome away?"""
 
 import numpy as np
 
 from latentiv.core.layers import Scaler
 from latentiv.core.moments import affordable_features, kernel_features, moment_test
 from latentiv.core.sample import Array, chunks
-from latentiv.diagnostics.held_out import (
-    HeldOut,
-    variance_given_controls,
-    whiten,
-)
+from latentiv.diagnostics.held_out import HeldOut, whiten
 from latentiv.diagnostics.verdicts import Check, Rule, not_applicable
 from latentiv.encoders.identity import IdentityEncoder
-from latentiv.linalg import whitener
+from latentiv.linalg import residualise, whitener
 
 RULE = Rule(
     matters=0.12,
     finding="Beyond the treatment, the features explain a further {size} of the variance of the "
-    "instruments or of the outcome.",
+    "instruments.",
     reassurance="Little that matters was lost in encoding them.",
     advice='The treatment misses part of what is moved. Raise latent_dim or use effort="thorough".',
 )
-_OUTCOME_RULE = replace(
-    RULE,
-    advice="Something in the features predicts the outcome and is not part of the treatment. "
-    "Remove any feature that is computed from the outcome or caused by it. Otherwise, if the "
-    "instruments move it, raise latent_dim; if not, its own effect is not estimated.",
+# Features often record other causes of the outcome, which does no harm. Those leave some noise.
+_OUTCOME_RULE = Rule(
+    matters=0.95,
+    finding="Beyond the treatment, the features explain {size} of what is left of the outcome.",
+    reassurance="",
+    advice="Remove any feature that is computed from the outcome or caused by it.",
 )
 
 
@@ -41,20 +36,20 @@ def check(held_out: HeldOut) -> Check:
     features = np.hstack([summary, kernel_features(summary, count * 2 // 3, rng)])
     known = np.hstack([z, kernel_features(z, count * 2 // 3, rng), sample.c])
 
-    error = held_out.outcome_error[:, None] / np.sqrt(variance_given_controls(sample.y, sample))
+    regressors = np.hstack([known, sample.a])
+    error = residualise(held_out.outcome_error[:, None], regressors, sample.weights)
+    error /= error.std() + 1e-300
     about_a, about_y = (
-        moment_test(target, features, regressors, sample.weights, held_out.groups)
-        for target, regressors in [
+        moment_test(target, features, given, sample.weights, held_out.groups)
+        for target, given in [
             (whiten(held_out.sample.a, sample), known),
-            (error, np.hstack([known, sample.a])),
+            (error, regressors),
         ]
     )
     if about_a is None or about_y is None:
         return not_applicable("Not tested: there are too few rows for so many columns.")
-    worse, rule = about_a, RULE
-    if about_y.largest > about_a.largest:
-        worse, rule = about_y, _OUTCOME_RULE
-    return rule.judge(worse.largest, min(1.0, 2 * worse.p_value))
+    leak = _OUTCOME_RULE.judge(about_y.largest, about_y.p_value)
+    return leak if leak.verdict == "fail" else RULE.judge(about_a.largest, about_a.p_value)
 
 
 def _summarise(x: Array, count: int, rng: np.random.Generator) -> Array:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 Verdict = Literal["pass", "warn", "fail", "n/a"]
 
 QUESTIONS = {
+    "dependence": "Are the rows independent of each other, unless they share a cluster?",
     "relevance": "Do the instruments move every direction of the treatment?",
     "linearity": "Does the first stage follow how the treatment responds to the instruments?",
     "independence": "Is the treatment's own variation the same at every instrument setting?",

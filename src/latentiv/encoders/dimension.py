@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from latentiv.core.clusters import design_effect
 from latentiv.core.moments import kernel_features
-from latentiv.core.sample import Array, Sample, cluster_sums, some_rows
+from latentiv.core.sample import Array, Sample, some_rows
 from latentiv.linalg import gram, residualise, whiten
 
 _MOST_ROWS = 20_000  # bounds the cost; the least R² is already far beyond noise there
@@ -31,11 +32,12 @@ def relevant_r_squared(z: Array, sample: Sample, rng: np.random.Generator) -> Ar
         count = min(_FEATURES_PER_LATENT * j, _MOST_FEATURES, len(z) // 10)
         earlier = np.hstack([z[:, :j], kernel_features(z[:, :j], count, rng)])
         new_z, new_a = residualise(np.column_stack([z[:, j], a[:, j]]), earlier, weights).T
-        scores = cluster_sums((weights * new_z * new_a)[:, None], sample.clusters)
+        scores = (weights * new_z * new_a)[:, None]
         # The best direction was picked, so allow for a noise matrix's largest singular value.
         critical = np.sqrt(widths - j).sum() + 1
         added = scores.sum() ** 2 / (weights @ new_z**2 + 1e-12)
-        if scores.sum() < critical * np.linalg.norm(scores) or added < _LEAST_R_SQUARED:
+        sd = np.linalg.norm(scores) * np.sqrt(design_effect(scores, sample))
+        if scores.sum() < critical * sd or added < _LEAST_R_SQUARED:
             break
         r_squared.append(added)
     return np.array(r_squared)

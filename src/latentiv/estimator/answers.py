@@ -11,6 +11,7 @@ import pandas as pd
 from latentiv.core.sample import Array
 from latentiv.core.support import ActionSupport
 from latentiv.errors import InputError
+from latentiv.estimator.cautions import warn_of_unfamiliar_rows
 from latentiv.estimator.fitted import Fitted
 from latentiv.inference.estimate import Estimate
 from latentiv.inputs import frames, rows
@@ -52,12 +53,21 @@ def structural(fitted: Fitted, X: Any, controls: Any, given: Given) -> Answer:
         raise InputError('given="controls" needs their values: pass controls=.')
     new = _read(fitted, controls, X=X)
     estimate = fitted.model.predict(new.arrays["X"], new.arrays.get("controls"), bool(given))
+    warn_of_unfamiliar_rows(fitted, estimate.distance)
     return Answer(estimate, new, fitted.schema.outcome.name)
 
 
 def effect(fitted: Fitted, X0: Any, X1: Any, controls: Any) -> Answer:
+    if isinstance(controls, float) and 0 < controls < 1:
+        raise InputError(
+            f"The third argument is `controls`. For the interval's level pass level={controls}, "
+            f"and for one control's value [{controls}]."
+        )
     new = _read(fitted, controls, X0=X0, X1=X1)
     estimate = fitted.model.effect(new.arrays["X0"], new.arrays["X1"], new.arrays.get("controls"))
+    # A straight effect is asked for between any two values, such as 0 and 1.
+    if not (fitted.keeps_features and fitted.model.outcome.is_straight):
+        warn_of_unfamiliar_rows(fitted, estimate.distance)
     return Answer(estimate, new, "effect")
 
 
@@ -67,12 +77,20 @@ def intervention(fitted: Fitted, A: Any, X: Any, controls: Any) -> Answer:
     estimate = fitted.model.predict_do(
         arrays["instruments"], arrays.get("X"), arrays.get("controls")
     )
+    warn_of_unfamiliar_rows(fitted, estimate.distance)
     return Answer(estimate, new, fitted.schema.outcome.name, fitted.schema.support)
 
 
 def distance(fitted: Fitted, A: Any) -> Values:
     new = fitted.schema.read(instruments=A)
     return _labelled(fitted.schema.support.distance(new.arrays["instruments"]), new, "distance")
+
+
+def feature_distance(fitted: Fitted, X: Any) -> Values:
+    if fitted.model.support is None:
+        raise InputError("Release 0.1.0 stored no range of the features. Fit the model again.")
+    new = fitted.schema.read(X=X)
+    return _labelled(fitted.model.support.novelty(new.arrays["X"]).distance, new, "distance")
 
 
 def latents(fitted: Fitted, X: Any, controls: Any) -> np.ndarray | pd.DataFrame:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from latentiv.core.sample import Array
 from latentiv.errors import InputError
 from latentiv.estimator.fitted import Fitted
 from latentiv.estimator.options import require_choice
+from latentiv.inference.estimate import check_level
 from latentiv.inputs.covariates import Covariate, CovariateSchema, level_name
 
 GENERATIONS = 60
@@ -57,6 +58,8 @@ def find_best_action(
     by_name = _bounds_by_name(bounds, instruments)
     ranges = {column.name: _range(column, by_name) for column in instruments.columns}
 
+    joint_level, dimensions = _simultaneous(level, ranges.values())
+
     def actions(shares: Array) -> pd.DataFrame:
         columns = zip(ranges.items(), shares.reshape(len(ranges), -1), strict=True)
         return pd.DataFrame({name: allowed.at(share) for (name, allowed), share in columns})
@@ -64,7 +67,7 @@ def find_best_action(
     def regret(shares: Array) -> Array:
         a = instruments.encode(actions(shares))
         each = None if c is None else np.broadcast_to(c, (len(a), c.shape[1]))
-        lower, upper = model.predict_do(a, c=each).interval(level)
+        lower, upper = model.predict_do(a, c=each).interval(joint_level, dimensions)
         loss = schema.outcome.mean - lower if maximize else upper - schema.outcome.mean
         return np.minimum(loss / schema.outcome.spread, UNBOUNDED)
 
@@ -84,12 +87,25 @@ def find_best_action(
     best = actions(search.x)
     a = instruments.encode(best)
     estimate = model.predict_do(a, c=c)
-    lower, upper = estimate.interval(level)
+    lower, upper = estimate.interval(joint_level, dimensions)
     action = best.iloc[0].rename(None)
     return BestAction(
         action if instruments.named else action.reindex(instruments.given).to_numpy(),
         *(float(v[0]) for v in (estimate.value, lower, upper, schema.support.distance(a))),
     )
+
+
+def _simultaneous(level: float, ranges: Collection[_Range]) -> tuple[float, int]:
+    """The level and dimensions of intervals that hold at once for every action on offer.
+
+    The best of many actions is also the luckiest. So the levels of categories get Bonferroni's
+    correction, and the numbers that may vary get Scheffé's.
+    """
+    check_level(level)
+    counts = sorted(len(allowed.choices) for allowed in ranges if len(allowed.choices) > 1)
+    numbers = sum(allowed.low < allowed.high and not allowed.choices for allowed in ranges)
+    *smaller, largest = 1, *counts
+    return 1 - (1 - level) / largest, 1 + numbers + sum(count - 1 for count in smaller)
 
 
 def _bounds_by_name(bounds: Any, instruments: CovariateSchema) -> dict[str, Any]:

@@ -13,8 +13,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
-from latentiv.core.atomic import Location
 from latentiv.core.keywords import refuse_unknown, suggesting
+from latentiv.core.locations import Location
 from latentiv.core.sample import Effort
 from latentiv.diagnostics import Diagnostics
 from latentiv.encoders.base import EncoderMethod
@@ -22,6 +22,7 @@ from latentiv.errors import InputError
 from latentiv.estimator import answers, steps
 from latentiv.estimator.answers import Given, Values
 from latentiv.estimator.best_action import BestAction, find_best_action
+from latentiv.estimator.cautions import warn_of_failed_checks
 from latentiv.estimator.fitted import Fitted
 from latentiv.estimator.options import FirstStageKind, Missing, ModelOptions
 from latentiv.estimator.refusals import check_settings
@@ -102,8 +103,9 @@ class LatentIV(TransformerMixin, BaseEstimator):
         """Learn Z from X and the instruments, then its effect on y.
 
         X is a table, a sparse matrix, an array of images or a column of image paths. Instruments
-        and controls may be numbers or categories. `clusters` labels rows that are not independent.
-        Raises `InputError` for unusable input and `NotIdentifiedError` for idle instruments.
+        and controls may be numbers or categories. `clusters` labels rows that are not independent,
+        in one way or two. Raises `InputError` for unusable input, and `NotIdentifiedError` for a
+        hidden treatment that nothing moves.
         """
         seed = secrets.randbelow(2**31) if self.random_state is None else self.random_state
         options = ModelOptions.parse(**self.get_params(deep=False) | {"random_state": seed})
@@ -142,21 +144,21 @@ class LatentIV(TransformerMixin, BaseEstimator):
         Without modifiers its training mean is the outcome's. With `given="controls"`, it is the
         mean outcome at those controls.
         """
-        return answers.structural(self._bare, X, controls, given).value()
+        return answers.structural(self._asked(errors=False), X, controls, given).value()
 
     @suggesting
     def predict_interval(
         self, X: Any, controls: Any = None, level: float = 0.95, given: Given = None
     ) -> tuple[Values, Values]:
         """`(lower, upper)` for `predict`."""
-        return answers.structural(self._parts, X, controls, given).interval(level)
+        return answers.structural(self._asked(), X, controls, given).interval(level)
 
     @suggesting
     def estimate(
         self, X: Any, controls: Any = None, level: float = 0.95, given: Given = None
     ) -> pd.DataFrame:
         """`predict` and its interval in one pass: the columns estimate, lower and upper."""
-        return answers.structural(self._parts, X, controls, given).frame(level)
+        return answers.structural(self._asked(), X, controls, given).frame(level)
 
     @suggesting
     def effect(self, X0: Any, X1: Any, controls: Any = None) -> Values:
@@ -164,33 +166,33 @@ class LatentIV(TransformerMixin, BaseEstimator):
 
         It is the effect at the `controls`, or without them its average over the training rows.
         """
-        return answers.effect(self._bare, X0, X1, controls).value()
+        return answers.effect(self._asked(errors=False), X0, X1, controls).value()
 
     @suggesting
     def effect_interval(
-        self, X0: Any, X1: Any, level: float = 0.95, controls: Any = None
+        self, X0: Any, X1: Any, controls: Any = None, level: float = 0.95
     ) -> tuple[Values, Values]:
         """`(lower, upper)` for `effect`."""
-        return answers.effect(self._parts, X0, X1, controls).interval(level)
+        return answers.effect(self._asked(), X0, X1, controls).interval(level)
 
     @suggesting
     def predict_do(self, A: Any, X: Any = None, controls: Any = None) -> Values:
         """E[Y | do(A=a)], averaged over the controls unless given; with X, E[Y | X, do(A=a)]."""
-        return answers.intervention(self._bare, A, X, controls).value()
+        return answers.intervention(self._asked(errors=False), A, X, controls).value()
 
     @suggesting
     def predict_do_interval(
         self, A: Any, X: Any = None, controls: Any = None, level: float = 0.95
     ) -> tuple[Values, Values]:
         """`(lower, upper)` for `predict_do`."""
-        return answers.intervention(self._parts, A, X, controls).interval(level)
+        return answers.intervention(self._asked(), A, X, controls).interval(level)
 
     @suggesting
     def estimate_do(
         self, A: Any, X: Any = None, controls: Any = None, level: float = 0.95
     ) -> pd.DataFrame:
         """`predict_do` in one pass with the rest: the columns estimate, lower, upper, distance."""
-        return answers.intervention(self._parts, A, X, controls).frame(level)
+        return answers.intervention(self._asked(), A, X, controls).frame(level)
 
     @suggesting
     def action_distance(self, A: Any) -> Values:
@@ -198,16 +200,21 @@ class LatentIV(TransformerMixin, BaseEstimator):
         return answers.distance(self._parts, A)
 
     @suggesting
+    def feature_distance(self, X: Any) -> Values:
+        """How many standard deviations each row lies outside the training features; 0 inside."""
+        return answers.feature_distance(self._parts, X)
+
+    @suggesting
     def best_action(
         self, bounds: Any = None, maximize: bool = True, level: float = 0.95, controls: Any = None
     ) -> BestAction:
-        """The action whose pessimistic bound is best, with its interval.
+        """The action whose pessimistic bound is best, with an interval that allows for the choice.
 
         `bounds` is a `(low, high)` pair per instrument, or one pair for all. As a dict by name it
         may also fix a value or list a category's allowed levels; instruments that it leaves out
         keep to their training range. `controls` is one row.
         """
-        return find_best_action(self._parts, bounds, maximize, level, controls)
+        return find_best_action(self._asked(), bounds, maximize, level, controls)
 
     @suggesting
     def summary(self, level: float = 0.95) -> Summary:
@@ -281,12 +288,17 @@ class LatentIV(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         return self._fitted
 
-    @property
-    def _bare(self) -> Fitted:
-        return replace(self._parts, model=self._parts.model.without_errors)
+    def _asked(self, errors: bool = True) -> Fitted:
+        """The parts that answer a question. The first one also hears of any failed check."""
+        fitted = self._parts
+        if self._unheard:
+            self._unheard.clear()
+            warn_of_failed_checks(fitted)
+        return fitted if errors else replace(fitted, model=fitted.model.without_errors)
 
     def _adopt(self, fitted: Fitted) -> Self:
         self._fitted = fitted
+        self._unheard = {"checks"}  # a set, since scikit-learn lets no prediction set an attribute
         # Unchecked, since a saved model may name a method that is not installed here.
         self.options_ = ModelOptions.model_construct(**fitted.settings)
         self.schema_, self.model_, self.checks_ = fitted.schema, fitted.model, fitted.checks

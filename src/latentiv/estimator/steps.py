@@ -4,20 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 
+from latentiv.core.clusters import without_harmless_labels
 from latentiv.core.identification import check_relevance
 from latentiv.core.sample import Array, Context, Sample
 from latentiv.core.threads import sparing_threads
 from latentiv.diagnostics import Diagnostics, diagnose
 from latentiv.encoders.base import EncoderMethod, Latents, Representation
 from latentiv.encoders.default.auto import Auto
+from latentiv.encoders.identity import Identity
 from latentiv.errors import DivergenceError, NotIdentifiedError
 from latentiv.estimator.methods import encoder_method, second_stage_method
 from latentiv.estimator.representation import learn_with_terms
 from latentiv.inference import assembly
 from latentiv.inference.model import CausalModel
 from latentiv.stages.first_stage import FirstStage, expanded
+from latentiv.stages.joint import joint_covariance
 from latentiv.stages.outcome import OutcomeModel, SecondStageMethod
-from latentiv.stages.sandwich import joint_covariance
 from latentiv.stages.selection.choices import assignment_terms, first_stage_terms, is_observed
 from latentiv.stages.terms import Rows
 
@@ -26,17 +28,17 @@ from latentiv.stages.terms import Rows
 def learn_representation(
     sample: Sample, method: str | EncoderMethod, context: Context
 ) -> Representation:
-    wanted = sample.x[0].size if method == "identity" else context.latent_dim
+    encoder = encoder_method(method)
+    wanted = sample.x[0].size if isinstance(encoder, Identity) else context.latent_dim
     if wanted is not None and wanted > sample.a.shape[1]:
         raise NotIdentifiedError(
             f"{wanted} latents need at least {wanted} independent instruments, and there are "
             f"{sample.a.shape[1]}. Add instruments or ask for fewer latents."
         )
-    encoder = encoder_method(method)
     if context.chooses_terms and isinstance(encoder, Auto):
         representation = learn_with_terms(encoder, sample, context)
     else:
-        representation = encoder.fit(sample, context)
+        representation = encoder.fit(without_harmless_labels(sample), context)
     _require_finite(representation.latents.z, "encoder")
     return representation
 
@@ -48,9 +50,11 @@ def fit_first_stage(latents: Latents, sample: Sample, context: Context) -> First
         curved = True if is_observed(latents.z, sample) else None
         required = assignment_terms(sample, context)
         terms = first_stage_terms(latents.z, sample, context, required, curved)
-    checked = latents.for_checks()
-    rows = checked.unseen if 0 < checked.unseen.sum() < len(sample) else slice(None)
-    check_relevance(replace(expanded(sample, terms or ()), x=checked.z).take(rows))
+    if not is_observed(latents.z, sample):  # whose intervals hold however little it is moved
+        checked = latents.for_checks()
+        rows = checked.unseen if 0 < checked.unseen.sum() < len(sample) else slice(None)
+        wide = replace(expanded(sample, terms or ()), x=checked.z)
+        check_relevance(without_harmless_labels(wide).take(rows))
     return FirstStage.fit(latents.z, sample, terms)
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import t as student
 
 from latentiv.estimator.fitted import Fitted
 from latentiv.inference.estimate import Estimate
@@ -28,6 +27,11 @@ _ESTIMANDS = {
     "responders": "The treatment's effect is that on those whose treatment the instruments move, "
     "weighted by how far they move it. For others it may differ.",
 }
+
+_PLAIN_ERRORS = (
+    "The treatments' stderr and t are the conventional ones. Their p-values and intervals also "
+    "allow for weak or many instruments, few clusters and many controls."
+)
 
 
 class Summary(str):
@@ -54,7 +58,9 @@ class Summary(str):
 def summarize(fitted: Fitted, level: float) -> Summary:
     outcome = fitted.schema.outcome.name
     treatments, actions = _treatments(fitted, level), _actions(fitted, level)
-    changed = f"the probability of {outcome}" if fitted.model.outcome.link.limits else outcome
+    changed = (
+        f"the probability of {outcome}" if fitted.model.outcome.link.limits == (0, 1) else outcome
+    )
     curved = (
         ""
         if fitted.model.outcome.is_straight and fitted.model.outcome.link.is_linear
@@ -71,6 +77,8 @@ def summarize(fitted: Fitted, level: float) -> Summary:
         estimand += " It may vary with the controls, and its average is over all rows' controls."
     terms = {stage: list(names) for stage, names in fitted.model.chosen_terms.items()}
     notes = [estimand] if estimand else []
+    if fitted.model.outcome.plain_stderr is not None:
+        notes.append(_PLAIN_ERRORS)
     notes += [
         f"Terms of the {stage.replace('_', ' ')}, beyond lines: {_listed(terms[stage])}."
         for stage in ("first_stage", "second_stage")
@@ -93,7 +101,10 @@ def summarize(fitted: Fitted, level: float) -> Summary:
 
 def _facts(fitted: Fitted, level: float) -> list[str]:
     schema, settings = fitted.schema, fitted.settings
-    errors = "robust" if schema.clusters is None else f"clustered ({schema.clusters:,} clusters)"
+    ways = " by ".join(
+        f"{count:,}" for count in (schema.clusters, schema.crossed_clusters) if count
+    )
+    errors = f"clustered ({ways} clusters)" if ways else "robust"
     return [
         f"Rows: {schema.rows:,}{' (weighted)' if schema.weighted else ''}; "
         f"features: {' x '.join(f'{size:,}' for size in schema.features.shape)}; "
@@ -110,14 +121,14 @@ def _listed(names: list[str]) -> str:
 
 
 def _treatments(fitted: Fitted, level: float, c: np.ndarray | None = None) -> pd.DataFrame:
-    """Each latent's slope: a linear stage's own, or else across its middle standard deviation."""
+    """Each latent's slope across its middle standard deviation; `stderr_` for a linear stage."""
     model, latents = fitted.model, fitted.model.decoder.latents
+    half = np.diag(latents.scale) / 2
+    change = model.latent_effect(latents.mean - half, latents.mean + half, c)
+    table = _table(change, level, latents.scale)
     if (slopes := model.linear_coefficients()) is not None:
-        table = _table(slopes, level, 1.0)
-    else:
-        half = np.diag(latents.scale) / 2
-        change = model.latent_effect(latents.mean - half, latents.mean + half, c)
-        table = _table(change, level, latents.scale)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            table = table.assign(stderr=slopes.stderr, t=slopes.value / slopes.stderr)
     return table.assign(sd=latents.scale).set_axis(fitted.latent_names)
 
 
@@ -181,7 +192,7 @@ def _table(estimate: Estimate, level: float, step: np.ndarray | float) -> pd.Dat
             "estimate": estimate.value / step,
             "stderr": estimate.stderr / step,
             "t": ratio,
-            "p_value": 2 * student.sf(np.abs(ratio), estimate.degrees_of_freedom),
+            "p_value": estimate.p_value(),
             "lower": lower / step,
             "upper": upper / step,
         }

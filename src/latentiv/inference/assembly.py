@@ -3,17 +3,22 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.optimize import brentq
 
-from latentiv.core.sample import Array, Context, Sample, some_rows
+from latentiv.core.sample import Array, Context, Sample, chunks, some_rows
 from latentiv.core.support import ActionSupport
 from latentiv.encoders.base import Encoder, Latents
 from latentiv.encoders.decoder import fit_decoder
+from latentiv.encoders.support import FeatureSupport
+from latentiv.errors import DivergenceError
 from latentiv.inference.direct import DirectRegression
 from latentiv.inference.model import CausalModel
 from latentiv.inference.reference import ReferenceSample
 from latentiv.inference.variance import VarianceComponents
-from latentiv.stages.first_stage import FirstStage, control_terms
+from latentiv.inference.weak_instruments import SlopeErrors
+from latentiv.stages.first_stage import FirstStage, control_terms, expanded
 from latentiv.stages.outcome import OutcomeModel
+from latentiv.stages.relevance import Canonical
 from latentiv.stages.selection.choices import direct_terms
 from latentiv.stages.terms import Rows
 
@@ -21,6 +26,8 @@ _CURVED_ROWS = 100_000  # a curved effect is averaged over V at each row, which 
 # Where actions outnumber the terms, a curved model leaves errors that are too faint for the search
 # to find. Calibrated for coverage, like the factors in `variance`.
 _UNSEEN_MISFIT = 1.2
+_LEVEL_MISS = 0.25  # in outcome sds, which no model that was really fitted comes near
+_LARGEST_SHIFT = 50.0  # of a curved link's index
 _DESIGN_CELLS = 100_000_000
 _GRADIENT_ROWS, _ROWS_PER_COLUMN = 1_000, 5  # the model's gradient is free of noise
 
@@ -37,16 +44,44 @@ def assemble(
     rows = Rows.of(sample, latents.z, v)
     jointly = bool(outcome.modifiers) or first_stage.varies_with_controls
     reference = ReferenceSample.of(outcome, rows, context.rng("population"), jointly)
-    if outcome.link.is_linear:
-        # The theorem's constant: predictions average to the outcome's mean, whatever the stage.
-        offset = np.average(sample.y, weights=sample.weights) - reference.mean_design @ outcome.coef
-        outcome = replace(outcome, coef=np.append(outcome.coef[:-1], outcome.coef[-1] + offset))
-    components = VarianceComponents.of(outcome, first_stage, rows, latents.error)
+    outcome = _levelled(outcome, reference, rows)
+    canonical = Canonical.of(latents.z, expanded(sample, first_stage.chosen))
+    components = VarianceComponents.of(outcome, first_stage, rows, canonical, latents.error)
     decoder = fit_decoder(latents.z, sample)
     model = CausalModel(encoder, first_stage, outcome, reference, components, decoder)
+    support = FeatureSupport.of(sample.x, latents.z)
+    slopes = SlopeErrors.of(outcome, first_stage, rows, canonical)
+    model = replace(model, slopes=slopes, support=support)
     if outcome.estimand is None:  # any stage but the default answers as it was published
         return model
     return replace(model, direct=_direct_regression(model, rows.sample, context))
+
+
+def _levelled(outcome: OutcomeModel, reference: ReferenceSample, rows: Rows) -> OutcomeModel:
+    """The theorem's constant: predictions average to the outcome's mean, whatever the stage."""
+    weights = rows.sample.weights / rows.sample.weights.sum()
+    mean, link = weights @ rows.sample.y, outcome.link
+    if link.is_linear:
+        shift = mean - reference.mean_design @ outcome.coef
+    else:
+        predictor = outcome.predictor(rows.z.shape[1], rows.sample.c.shape[1])
+        blocks = chunks(len(rows), len(outcome.coef))
+        index = np.concatenate([predictor(rows.points(block)) for block in blocks])
+
+        def miss(shift: float) -> float:
+            return float(weights @ link.mean(index + shift) - mean)
+
+        if not miss(-_LARGEST_SHIFT) < 0 < miss(_LARGEST_SHIFT):
+            raise _not_fitted(mean + miss(0.0), mean)
+        shift = brentq(miss, -_LARGEST_SHIFT, _LARGEST_SHIFT)
+    return replace(outcome, coef=np.append(outcome.coef[:-1], outcome.coef[-1] + shift))
+
+
+def _not_fitted(predicted: float, mean: float) -> DivergenceError:
+    return DivergenceError(
+        f"The fit failed: its predictions average {predicted:.4g}, and the outcome {mean:.4g}. "
+        'Look for extreme values in the data, or use second_stage="linear".'
+    )
 
 
 def _direct_regression(model: CausalModel, sample: Sample, context: Context) -> DirectRegression:
@@ -58,14 +93,15 @@ def _direct_regression(model: CausalModel, sample: Sample, context: Context) -> 
     sample = sample.take(some_rows(len(sample), limit, rng))
     predicted = model.without_errors.under_actions(sample.a, sample.c)
     left = sample.y - predicted.answer.value
+    mean, miss = (np.average(values, weights=sample.weights) for values in (sample.y, left))
+    if not abs(miss) <= _LEVEL_MISS * sample.y.std():
+        raise _not_fitted(mean - miss, mean)
     required = (*model.first_stage.chosen, *control_terms(outcome.chosen)[1:])
     direct = DirectRegression.fit(
         sample, direct_terms(left, sample, context, required), predicted, support
     )
-    if not outcome.is_straight and len(np.unique(sample.a[:_GRADIENT_ROWS], axis=0)) > len(
-        direct.coef
-    ):
-        direct = replace(direct, error=_UNSEEN_MISFIT * direct.error)
     count = max(_GRADIENT_ROWS, _ROWS_PER_COLUMN * len(direct.coef))
     few = sample.take(some_rows(len(sample), count, rng))
+    if not outcome.is_straight and len(np.unique(few.a, axis=0)) > len(direct.coef):
+        direct = replace(direct, inflation=_UNSEEN_MISFIT)
     return direct.absorbing(few, model.under_actions(few.a, few.c))

@@ -14,9 +14,10 @@ import numpy as np
 from latentiv.core.sample import Array, Sample
 from latentiv.core.support import ActionSupport
 from latentiv.inference.variance import Linearised
-from latentiv.linalg import gram, regress, root
+from latentiv.linalg import regress
 from latentiv.records import record
-from latentiv.stages.sandwich import Equations, sandwich, with_hidden_noise
+from latentiv.stages.covariance import Covariance
+from latentiv.stages.sandwich import pseudo_events, regression_stage, sandwich
 from latentiv.stages.splines import Spline
 from latentiv.stages.terms import CONTROLS, INSTRUMENTS, INTERCEPT, Points, Term, design_of
 
@@ -37,38 +38,31 @@ class Prediction(NamedTuple):
 class DirectRegression:
     """The addition is the terms' columns times `coef`, on the scale of the link's index.
 
-    `error` is a root of the covariance of `coef`. `absorbed` regresses the model's gradient on the
+    Its standard errors count `inflation` times. `absorbed` regresses the model's gradient on the
     terms: that much of the model's error the addition undoes.
     """
 
     chosen: tuple[Term, ...]
     coef: Array
-    error: Array
+    covariance: Covariance
     absorbed: Array
     support: ActionSupport
+    inflation: float = 1.0
 
     @classmethod
     def fit(
         cls, sample: Sample, chosen: tuple[Term, ...], model: Prediction, support: ActionSupport
     ) -> "DirectRegression":
         """Without `absorbed`, which `absorbing` finds on fewer rows."""
-        design, weights = _design(chosen, Points(sample.c, sample.a)), sample.weights
-        gain, left = model.gain[:, 0], sample.y - model.answer.value
-        inverse = np.linalg.pinv(gram(design, design * model.gain, weights), hermitian=True)
-        coef = inverse @ gram(design, left[:, None], weights)[:, 0]
-        residuals, weights = left - gain * (design @ coef), weights / weights.mean()
-        if sample.clusters is None:
-            leverage = ((design @ inverse) * design).sum(1) * gain * weights / len(sample)
-            noise = gain * np.sum(residuals**2) / np.sum(gain * (1 - leverage))
-            residuals = with_hidden_noise(residuals, leverage * noise)
-
-        def equations(rows: Array) -> Equations:
-            weighted = design[rows] * weights[rows, None]
-            jacobian = weighted.T @ (design[rows] * gain[rows, None])
-            return Equations(weighted * residuals[rows, None], jacobian)
-
-        error = root(sandwich(equations, sample, len(coef), small_sample=True))
-        return cls(chosen, coef, error, np.zeros((len(coef), 0)), support)
+        sd = np.sqrt(model.gain[:, 0] + 1e-12)
+        scale = np.sqrt(sample.weights / sample.weights.mean()) / sd
+        design = _design(chosen, Points(sample.c, sample.a)) * (scale * sd**2)[:, None]
+        stage, left = regression_stage(design), (sample.y - model.answer.value) * scale
+        coef = stage.bread @ (left @ design)
+        residuals = left - design @ coef
+        unseen = pseudo_events(sample, sample.y - residuals / scale, scale)
+        covariance = sandwich([stage], residuals[:, None], sample, unseen)
+        return cls(chosen, coef, covariance, np.zeros((len(coef), 0)), support)
 
     def absorbing(self, sample: Sample, model: Prediction) -> "DirectRegression":
         design, gain = _design(self.chosen, Points(sample.c, sample.a)), model.gain + 1e-300
@@ -97,9 +91,9 @@ class DirectRegression:
         if not answer.gradient.shape[1]:
             return Linearised.exact(value)
         # The model's noise is part of the regression's, so between the two their sum must not dip.
-        own = np.sqrt(trust * (2 - trust)) * (design @ self.error)
+        own = self.inflation * np.sqrt(trust * (2 - trust)) * design
         gradient = answer.gradient - trust * (design @ self.absorbed)
-        return Linearised(value, gradient, np.hstack([(1 - trust) * answer.shared, own]))
+        return Linearised(value, gradient, (1 - trust) * answer.shared, direct=own)
 
 
 def _design(chosen: tuple[Term, ...], points: Points) -> Array:

@@ -9,11 +9,13 @@ import numpy as np
 from latentiv.core.sample import Array, chunks
 from latentiv.encoders.base import Encoder
 from latentiv.encoders.decoder import Decoder
+from latentiv.encoders.support import FeatureSupport, Novelty
 from latentiv.inference.averaging import Mean, mean_by_row, mean_of_sum
 from latentiv.inference.direct import DirectRegression, Prediction
 from latentiv.inference.estimate import Estimate
 from latentiv.inference.reference import ReferenceSample
 from latentiv.inference.variance import Linearised, VarianceComponents
+from latentiv.inference.weak_instruments import RatioErrors, SlopeErrors
 from latentiv.records import record
 from latentiv.stages.bases import LinearBasis, difference_step
 from latentiv.stages.first_stage import FirstStage
@@ -38,6 +40,8 @@ class CausalModel:
     components: VarianceComponents
     decoder: Decoder
     direct: DirectRegression | None = None
+    slopes: SlopeErrors | None = None
+    support: FeatureSupport | None = None
 
     @property
     def latent_dim(self) -> int:
@@ -67,24 +71,27 @@ class CausalModel:
 
         With `at_controls`, it is at the rows' own controls.
         """
-        return self._estimate(len(x), self._at_features(x, c, at_controls))
+        return self._estimate(len(x), self._at_features(x, c, at_controls), self.slopes)
 
     def predict_do(self, a: Array, x: Array | None = None, c: Array | None = None) -> Estimate:
         """E[Y | do(A=a)], averaged over the controls unless given; or E[Y | X=x, do(A=a)]."""
-        return self._estimate(len(a), self._under(a, c) if x is None else self._given(a, x, c))
+        # An action's effect is the first stage times the slope, which is no ratio.
+        question = self._under(a, c) if x is None else self._given(a, x, c)
+        return self._estimate(len(a), question, None)
 
     def effect(self, x0: Array, x1: Array, c: Array | None = None) -> Estimate:
         """The change in outcome if the treatment moved from x0's to x1's."""
         before, after = (self._at_features(x, c, c is not None) for x in (x0, x1))
-        return self._contrast(len(x0), before, after)
+        return self._contrast(len(x0), before, after, self.slopes)
 
     def latent_effect(self, z0: Array, z1: Array, c: Array | None = None) -> Estimate:
         """f(z1) - f(z0)."""
-        return self._contrast(len(z0), self._at_latents(z0, c), self._at_latents(z1, c))
+        before, after = self._at_latents(z0, c), self._at_latents(z1, c)
+        return self._contrast(len(z0), before, after, self.slopes)
 
     def action_effect(self, a0: Array, a1: Array) -> Estimate:
         """E[Y | do(A=a1)] - E[Y | do(A=a0)]."""
-        return self._contrast(len(a0), self._under(a0, None), self._under(a1, None))
+        return self._contrast(len(a0), self._under(a0, None), self._under(a1, None), None)
 
     def under_actions(self, a: Array, c: Array) -> Prediction:
         """The stages' own E[Y | do(A=a), C=c], without the direct regression."""
@@ -102,8 +109,13 @@ class CausalModel:
         if not isinstance(basis, LinearBasis) or covariance is None:
             return None
         (effect,) = self.predictor.reading("z")
-        stderr = np.sqrt(np.diag(covariance)[effect.columns])
+        stderr = self.outcome.plain_stderr
+        if stderr is None:
+            stderr = np.sqrt(np.diag(covariance.matrix)[effect.columns])
         return Estimate(effect.coef / basis.scaler.scale, stderr / basis.scaler.scale)
+
+    def _novelty(self, x: Array) -> Novelty:
+        return Novelty(*np.zeros((2, len(x)))) if self.support is None else self.support.novelty(x)
 
     def _controls(self, c: Array | None, rows: int) -> Array:
         mean = self.reference.weights @ self.reference.c
@@ -137,14 +149,16 @@ class CausalModel:
 
         def answer(rows: slice) -> Linearised:
             members = self.encoder.members(x[rows], controls[rows])
-            return self._structural(members, controls[rows] if at_controls else None, True)
+            given = controls[rows] if at_controls else None
+            return self._structural(members, given, self._novelty(x[rows]))
 
         return answer
 
     def _at_latents(self, z: Array, c: Array | None) -> Question:
-        return lambda rows: self._structural(z[None, rows], _some(c, rows), False)
+        return lambda rows: self._structural(z[None, rows], _some(c, rows), None)
 
-    def _structural(self, members: Array, c: Array | None, encoded: bool) -> Linearised:
+    def _structural(self, members: Array, c: Array | None, read: Novelty | None) -> Linearised:
+        """`read` describes the features from which the latents were read, if they were."""
         z, link = members.mean(0), self.outcome.link
         if link.is_linear:
             mean = mean_of_sum(self.predictor, self.reference, z, None, c)
@@ -155,11 +169,23 @@ class CausalModel:
                 len(few.v) if self.outcome.chosen else 1,
                 lambda rows: mean_by_row(self.predictor, link, few, z[rows, None], _some(c, rows)),
             )
+        distance = None if read is None else read.distance
         if self.outcome.covariance is None:
-            return Linearised.exact(mean.value)
-        shared = self._shared(z, c, self._f(z)) * mean.gain
-        own = self.components.own(members, self._grad_z(z, c)) if encoded else 0.0
-        return Linearised(mean.value, mean.gradient, shared, own * mean.gain[:, 0] ** 2, z)
+            return replace(Linearised.exact(mean.value), distance=distance)
+        f, own = self._f(z), np.zeros(len(z))
+        shared = self._shared(z, c, f) * mean.gain
+        if read is not None:
+            own = self.components.own(members, self._grad_z(z, c)) * mean.gain[:, 0] ** 2
+        return Linearised(
+            mean.value, mean.gradient, shared, own, z, distance, self._unread(f, read, mean.gain)
+        )
+
+    def _unread(self, f: Array, read: Novelty | None, gain: Array) -> Array | float:
+        """A misread row may only seem to lie where a curved link is flat."""
+        if read is None:
+            return 0.0
+        typical = self.outcome.link.derivative(self.reference.mean_design @ self.outcome.coef)
+        return self.components.unread(f, read.foreign) * np.maximum(gain[:, 0], typical) ** 2
 
     def _given(self, a: Array, x: Array, c: Array | None) -> Question:
         every_c, link = self._controls(c, len(a)), self.outcome.link
@@ -172,8 +198,9 @@ class CausalModel:
             points = Points(controls, z=z, v=v, averaged=c is None)
             design = self.predictor.design(points)
             index = design @ self.outcome.coef
+            read = self._novelty(x[rows])
             if self.outcome.covariance is None:
-                return Linearised.exact(link.mean(index))
+                return replace(Linearised.exact(link.mean(index)), distance=read.distance)
             grad_v = self.predictor.gradient("v", points, self._step)
             first = products(self.first_stage.design(a[rows], controls, c is None), -grad_v)
             shared = self.components.shared(z, self._f(z))
@@ -181,7 +208,9 @@ class CausalModel:
             own += self.reference.beyond(v, grad_v) ** 2
             gain = link.derivative(index)[:, None]
             gradient = np.hstack([design, first]) * gain
-            return Linearised(link.mean(index), gradient, shared * gain, own * gain[:, 0] ** 2)
+            own, unread = own * gain[:, 0] ** 2, self._unread(self._f(z), read, gain)
+            value = link.mean(index)
+            return Linearised(value, gradient, shared * gain, own, None, read.distance, unread)
 
         return answer
 
@@ -252,26 +281,47 @@ class CausalModel:
         parts = [mean_of(slice(start, start + size)) for start in range(0, max(count, 1), size)]
         return Mean(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _contrast(self, count: int, before: Question, after: Question) -> Estimate:
+    def _contrast(
+        self, count: int, before: Question, after: Question, slopes: SlopeErrors | None
+    ) -> Estimate:
         def change(rows: slice) -> Linearised:
             return self.components.difference(after(rows), before(rows))
 
-        return self._estimate(count, change, is_change=True)
+        return self._estimate(count, change, slopes, is_change=True)
 
-    def _estimate(self, count: int, question: Question, is_change: bool = False) -> Estimate:
-        covariance = self.outcome.covariance
-        value, variance = np.empty(count), np.full(count, np.nan)
+    def _estimate(
+        self, count: int, question: Question, slopes: SlopeErrors | None, is_change: bool = False
+    ) -> Estimate:
+        covariance, link = self.outcome.covariance, self.outcome.link
+        value, distance = np.zeros((2, count))
+        variance, doubt, ratios = np.full(count, np.nan), np.zeros(count), []
         for rows in chunks(count, self._width):
             answer = question(rows)
             value[rows] = answer.value
-            if covariance is not None:
-                variance[rows] = answer.variance(covariance)
-        link, stderr = self.outcome.link, np.sqrt(np.maximum(variance, 0))
+            distance[rows] = 0.0 if answer.distance is None else answer.distance
+            if covariance is None:
+                continue
+            parts = [covariance.variance(answer.gradient)]
+            if self.direct is not None and answer.direct is not None:
+                parts.append(self.direct.covariance.variance(answer.direct))
+            variance[rows], doubt[rows] = np.sum(parts, 0)
+            variance[rows] += (answer.shared**2).sum(1) + answer.own + answer.unread
+            if slopes is not None:
+                ratios.append(slopes.of_answers(answer.gradient, variance[rows]))
         limits = link.limits
         if limits and is_change:
             limits = (limits[0] - limits[1], limits[1] - limits[0])
-        value = np.clip(value, *limits) if limits else value
-        return Estimate(value, stderr, limits, self.reference.units - 1, not link.is_linear)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            freedom = np.fmin((variance / doubt) ** 2, self.reference.units - 1)
+        return Estimate(
+            np.clip(value, *limits) if limits else value,
+            np.sqrt(variance),
+            limits,
+            freedom,
+            not link.is_linear,
+            RatioErrors.joined(ratios) if ratios else None,
+            distance,
+        )
 
 
 def _some(c: Array | None, rows: slice) -> Array | None:

@@ -4,17 +4,17 @@ These are partly bias, which no resampling shows. Each is a measured quantity ti
 docs/intervals.md says how those were set and what coverage they give.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from latentiv.core.sample import Array, Sample, chunks, cluster_sums, some_rows
-from latentiv.linalg import gram, regress, residualise, root, whiten, whitener
+from latentiv.core.sample import Array, chunks, some_rows
+from latentiv.linalg import gram, regress, residualise, root
 from latentiv.records import record
 from latentiv.stages.bases import difference_step
 from latentiv.stages.first_stage import FirstStage, expanded
 from latentiv.stages.outcome import OutcomeModel
+from latentiv.stages.relevance import Canonical
 from latentiv.stages.terms import LinearPredictor, Points, Rows
 
 # Calibrated factors, each on one measured quantity.
@@ -26,7 +26,6 @@ _TREND_BEYOND = 0.03  # of all of f, for each sd outside the data
 _FLAT_ERROR = 0.3  # where the fitted f is flat, the true one may have this much of its mean slope
 
 _STRAIGHT = 0.2  # the curvature, as a share of f's sd, from which nothing is taken to cancel
-_UNKNOWN_SLOPE = 10.0  # in outcome sds, along a direction that the instruments may not move at all
 _INSIDE = 0.9  # the share of training latents that lie within `VarianceComponents.radius`
 _MOST_ROWS, _GRADIENT_ROWS = 20_000, 1_000  # summaries of f need no more
 
@@ -36,7 +35,9 @@ class Linearised:
     """Answers, their gradient in the stages' coefficients, and their other errors.
 
     Each column of `shared` is one sd of an error that is common to all answers, so it cancels in
-    a contrast of like answers. `own` is the variance of reading the latents `z` from features.
+    a contrast of like answers. `own` is the variance of reading the latents `z` from features,
+    and `unread` what their `distance` from the training rows' adds. `direct` is the gradient in the
+    direct regression's coefficients.
     """
 
     value: Array
@@ -44,23 +45,22 @@ class Linearised:
     shared: Array
     own: Array | float = 0.0
     z: Array | None = None
+    distance: Array | None = None
+    unread: Array | float = 0.0
+    direct: Array | None = None
 
     @classmethod
     def exact(cls, value: Array) -> "Linearised":
         """Answers whose errors nobody asked for."""
         return cls(value, np.zeros((len(value), 0)), np.zeros((len(value), 0)))
 
-    def variance(self, covariance: Array) -> Array:
-        width = self.gradient.shape[1]
-        of_stages = ((self.gradient @ covariance[:width, :width]) * self.gradient).sum(1)
-        return of_stages + (self.shared**2).sum(1) + self.own
-
 
 @record("variance_components")
 class VarianceComponents:
     """All in units of the outcome's index. `axes` turns centred latents into canonical ones.
 
-    `slope_sd` is the doubt about f's slope along each of them. `error` is the covariance of the
+    `slope_sd` is a doubt about f's slope along each of them, which only stored models of format 1
+    have, in place of robust sets. `error` is the covariance of the
     latents' error, `error_share` its size against their variance, and `effect_share` what it does
     to f against f's variance. `curvature` and `spread` are the sds of f's curved part and of all
     of f, and `level` and `line` its best linear approximation. The last two are roots of
@@ -70,7 +70,6 @@ class VarianceComponents:
     centre: Array
     axes: Array
     radius: float
-    slope_sd: Array
     error: Array
     error_share: float
     effect_share: float
@@ -80,17 +79,21 @@ class VarianceComponents:
     curvature: float
     average_slope: Array | None = None
     first_stage_curvature: Array | None = None
+    slope_sd: Array | float = 0.0
 
     @classmethod
     def of(
-        cls, outcome: OutcomeModel, first_stage: FirstStage, every: Rows, error: Array | None
+        cls,
+        outcome: OutcomeModel,
+        first_stage: FirstStage,
+        every: Rows,
+        canonical: Canonical,
+        error: Array | None,
     ) -> "VarianceComponents":
-        sample = expanded(every.sample, first_stage.chosen)
-        canonical = _canonical_axes(every.z, sample)
         axes, error = canonical.axes, _bounded_error(error, canonical)
-        centre = np.average(every.z, 0, sample.weights)
+        centre = np.average(every.z, 0, every.sample.weights)
         rows = every.take(some_rows(len(every), _MOST_ROWS, np.random.default_rng(0)))
-        z, c, y, weights = rows.z, rows.sample.c, rows.sample.y, rows.sample.weights
+        z, c, weights = rows.z, rows.sample.c, rows.sample.weights
 
         def sd(centred: Array) -> float:
             return float(np.sqrt(np.average(centred**2, weights=weights)))
@@ -104,14 +107,10 @@ class VarianceComponents:
         grad_z = predictor.gradient("z", rows.points(few), step)
         error_in_f, spread = ((grad_z @ error) * grad_z).sum(1).mean(), sd(f - level)
 
-        # The interval for a ratio has no bounds once its denominator may be zero.
-        by_chance = sample.a.shape[1] - len(axes) + 1
-        doubt = _UNKNOWN_SLOPE * np.exp(-np.maximum(canonical.t_squared - by_chance, 0) / 2)
         return cls(
             centre=centre,
             axes=axes,
             radius=float(np.quantile(np.linalg.norm(position, axis=1), _INSIDE)),
-            slope_sd=doubt * (outcome.link.index_sd or sd(residualise(y, c, weights))),
             error=error,
             error_share=float(np.diag(axes.T @ error @ axes).mean()),
             effect_share=float(min(error_in_f / (spread**2 + 1e-300), 1.0)),
@@ -165,37 +164,27 @@ class VarianceComponents:
         typical = np.maximum(typical, _FLAT_ERROR * self.error_share * self.spread**2)
         return _DISAGREEMENT**2 * disagreement + _TYPICAL_ERROR**2 * typical
 
+    def unread(self, f: Array, foreign: Array) -> Array:
+        """The variance of f where features are unlike any seen: at worst they say nothing of Z."""
+        return foreign * (self.spread**2 + (f - self.level) ** 2)
+
     def difference(self, after: Linearised, before: Linearised) -> Linearised:
         own = after.own + before.own
         if after.z is not None and before.z is not None:
             # Two readings of nearly the same features err alike.
-            distance = (((after.z - before.z) @ self.axes) ** 2).mean(1)
-            own = own * -np.expm1(-distance / (self.error_share + 1e-12))
+            apart = (((after.z - before.z) @ self.axes) ** 2).mean(1)
+            own = own * -np.expm1(-apart / (self.error_share + 1e-12))
         changes = after.value - before.value, after.gradient - before.gradient
-        return Linearised(*changes, after.shared - before.shared, own)
+        unread = after.unread + before.unread
+        change = Linearised(*changes, after.shared - before.shared, own, unread=unread)
+        if after.distance is not None and before.distance is not None:
+            change = replace(change, distance=np.maximum(after.distance, before.distance))
+        if after.direct is not None and before.direct is not None:
+            change = replace(change, direct=after.direct - before.direct)
+        return change
 
 
-class _Canonical(NamedTuple):
-    """The latents' canonical axes against the instruments, and how surely each is moved."""
-
-    axes: Array
-    correlations: Array
-    t_squared: Array
-
-
-def _canonical_axes(z: Array, sample: Sample) -> _Canonical:
-    weights = sample.weights / sample.weights.sum()
-    free, a = residualise(z, sample.c, weights), whiten(sample.a, sample.c, weights)
-    scale = free.std(0)
-    white = whitener(gram(free / scale, free / scale, weights)) / scale[:, None]
-    to_z, correlations, to_a = np.linalg.svd(gram(free @ white, a, weights), full_matrices=False)
-    axes, a = white @ to_z, a @ to_a.T
-    scores = (free @ axes - a * correlations) * a * weights[:, None]
-    variances = (cluster_sums(scores, sample.clusters) ** 2).sum(0)
-    return _Canonical(axes, correlations, correlations**2 / (variances + 1e-300))
-
-
-def _bounded_error(error: Array | None, canonical: _Canonical) -> Array:
+def _bounded_error(error: Array | None, canonical: Canonical) -> Array:
     """The latents' error is part of the control variables, so it cannot exceed them."""
     if error is None:
         return np.zeros_like(canonical.axes)
@@ -211,7 +200,7 @@ def _error_of_average(predictor: LinearPredictor, rows: Rows, centre: Array) -> 
     blocks = chunks(len(rows), len(predictor.coef))
     slopes = np.concatenate([predictor.gradient("z", at_centre.points(b), step) for b in blocks])
     weights = sample.weights / sample.weights.sum()
-    sums = cluster_sums(weights[:, None] * (slopes - weights @ slopes), sample.clusters)
+    sums = sample.unit_sums(weights[:, None] * (slopes - weights @ slopes))
     return root(sums.T @ sums)
 
 

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from latentiv.linalg import independent
+from latentiv.linalg import independent, regress, residualise
 
 # The fraction of a column's variance below which its own part is taken for rounding. It lets a
 # collinear column through neither float32 nor a file written with six digits.
 OWN_VARIANCE = 1e-10
+# A column with less of its own is replaced by that part, or the stages would lose its digits.
+_WELL_CONDITIONED = 1e-5
+_EXACT = 1e-24  # what float64 arithmetic leaves of a column that has nothing of its own
+_DEGREE, _CURVE_ROWS, _UNEXPLAINED = 6, 2_000, 0.01  # of the test that a tiny part is a power
 
 
 def standardize(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -33,8 +37,53 @@ def standardize(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ..
     return low + mean * span, spread * span, varies
 
 
-def independent_columns(values: np.ndarray, weights: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """Which standardized columns add to `prior` and the kept columns to their left."""
+def full_rank(
+    values: np.ndarray, weights: np.ndarray, prior: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Which standardized columns add to `prior` and the kept columns to their left.
+
+    Also a matrix that conditions the kept columns, if some nearly repeat earlier ones, as the
+    powers of calendar years do.
+    """
+    sure = _independent(values, weights, prior, _WELL_CONDITIONED)
+    if (sure == values.any(0)).all():
+        return sure, None
+    mixing, basis = np.eye(len(sure)), sure.copy()
+    for j in np.flatnonzero(~sure & values.any(0)):
+        earlier = mixing[:, :j][:, basis[:j]]
+        design, own = values @ earlier, mixing[:, j].copy()
+        for _ in range(2):  # the second pass removes the first one's rounding
+            own -= earlier @ regress(design, values @ own, weights)
+        variance = np.average((values @ own) ** 2, weights=weights)
+        is_tiny = _EXACT < variance <= OWN_VARIANCE
+        if OWN_VARIANCE < variance < _WELL_CONDITIONED or (
+            is_tiny and _is_power(values @ own, values[:, :j][:, sure[:j]])
+        ):
+            mixing[:, j], basis[j] = own / np.sqrt(variance), True
+    if (basis == sure).all():
+        return _independent(values, weights, prior, OWN_VARIANCE), None
+    keep = _independent(values @ mixing, weights, prior, OWN_VARIANCE)
+    return keep, mixing[np.ix_(keep, keep)]
+
+
+def _independent(
+    values: np.ndarray, weights: np.ndarray, prior: np.ndarray, least: float
+) -> np.ndarray:
     rooted = np.hstack([prior, values])
     rooted *= np.sqrt(weights / weights.sum())[:, None]
-    return independent(rooted.T @ rooted, OWN_VARIANCE)[prior.shape[1] :]
+    return independent(rooted.T @ rooted, least)[prior.shape[1] :]
+
+
+def _is_power(own: np.ndarray, earlier: np.ndarray) -> bool:
+    """Whether a polynomial in one earlier column gives `own`, which rounding errors never are."""
+    rows = slice(None, None, len(own) // _CURVE_ROWS + 1)
+    own = own[rows]
+    for column in earlier[rows].T:
+        powers = np.vander(column / (np.abs(column).max() + 1e-300), _DEGREE + 1)[:, :-1]
+        if residualise(own, powers, np.ones(len(own))).var() < _UNEXPLAINED * own.var():
+            return True
+    return False
+
+
+def independent_columns(values: np.ndarray, weights: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    return _independent(values, weights, prior, OWN_VARIANCE)

@@ -36,7 +36,8 @@ class NewRows:
 class Schema:
     """`rows` counts those used, `dropped_rows` those left out for missing values.
 
-    `clusters` counts the clusters, and `notes` says in sentences what was dropped or recoded.
+    `clusters` counts the clusters, and `crossed_clusters` those of a second way. `notes` says in
+    sentences what was dropped or recoded.
     """
 
     features: FeatureSchema
@@ -50,6 +51,7 @@ class Schema:
     clusters: int | None
     weighted: bool
     notes: tuple[str, ...]
+    crossed_clusters: int | None = None
 
     @property
     def variables(self) -> tuple[Variable, ...]:

@@ -14,8 +14,10 @@ from latentiv.core.sample import Sample
 from latentiv.core.support import ActionSupport
 from latentiv.errors import InputError, NotIdentifiedError
 from latentiv.inputs import frames, rows
+from latentiv.inputs.clusters import cluster_codes, refuse_lone_cluster
 from latentiv.inputs.covariates import PREFIXES, category_codes, is_category, learn_covariates
 from latentiv.inputs.features import FeatureSchema, read_features
+from latentiv.inputs.outliers import refuse_outliers
 from latentiv.inputs.rank import standardize
 from latentiv.inputs.schema import OutcomeSchema, Schema
 from latentiv.records import record
@@ -71,7 +73,7 @@ def prepare(
     weights = _weights(tables["sample_weight"]) if "sample_weight" in tables else np.ones(len(x))
     outcome, outcome_schema, outcome_notes = _outcome(tables["y"].iloc[:, 0], weights)
     _refuse_outcome_among_features(x, outcome, features)
-    codes = _cluster_codes(tables["clusters"]) if "clusters" in tables else None
+    ways = cluster_codes(tables["clusters"]) if "clusters" in tables else []
 
     encoded, schemas = {}, {}
     prior = np.empty((len(x), 0))
@@ -79,10 +81,18 @@ def prepare(
         table = tables.get(role, pd.DataFrame(index=range(len(x))))
         named = bool(frames.given_names(given.get(role)))
         prior, schemas[role], role_notes = learn_covariates(table, role, named, weights, prior)
+        for column in schemas[role].columns:
+            if column.levels is None and not column.binary:
+                values = column.encode(table[column.name], role)[:, 0]
+                refuse_outliers(values, column.name, role, table.index)
         encoded[role] = prior
         notes += role_notes
     if not schemas["instruments"].columns:
         raise NotIdentifiedError(" ".join(["No instrument is left to move the features.", *notes]))
+
+    sample = Sample(x, outcome, encoded["instruments"], encoded["controls"], weights, *ways)  # type: ignore[arg-type]
+    if ways:
+        refuse_lone_cluster(sample, tables["clusters"])
 
     schema = Schema(
         features=features,
@@ -93,13 +103,13 @@ def prepare(
         masks_missing=missing == "mask",
         rows=len(x),
         dropped_rows=dropped_rows,
-        clusters=None if codes is None else int(codes.max()) + 1,
+        clusters=int(ways[0].max()) + 1 if ways else None,
+        crossed_clusters=int(ways[1].max()) + 1 if ways[1:] else None,
         weighted="sample_weight" in tables,
         notes=(*notes, *outcome_notes),
     )
     for note in schema.notes:
         warnings.warn(note, InputWarning, stacklevel=4)  # the line that called `fit`
-    sample = Sample(x, outcome, encoded["instruments"], encoded["controls"], weights, codes)
     return Prepared(sample, schema)
 
 
@@ -133,8 +143,8 @@ def _refuse_shared_columns(given: Mapping[str, Any], tables: Mapping[str, pd.Dat
 def _aligned_tables(given: Mapping[str, Any], count: int) -> dict[str, pd.DataFrame]:
     """Every input but X as a table in X's row order. Unlabelled inputs go by position."""
     tables = {
-        role: frames.as_frame(data, role, PREFIXES[role])
-        if role in PREFIXES
+        role: frames.as_frame(data, role, PREFIXES.get(role, role))
+        if role in (*PREFIXES, "clusters")
         else frames.as_column(data, role).to_frame()
         for role, data in given.items()
         if role != "X"
@@ -222,13 +232,3 @@ def _refuse_outcome_among_features(x: np.ndarray, y: np.ndarray, features: Featu
             raise InputError(
                 f"Column {features.names[position]!r} of X equals the outcome. Take it out of X."
             )
-
-
-def _cluster_codes(table: pd.DataFrame) -> np.ndarray:
-    codes, found = pd.factorize(table.iloc[:, 0])
-    if len(found) < limits.FEWEST_CLUSTERS:
-        raise InputError(
-            f"There are {len(found)} clusters, and at least {limits.FEWEST_CLUSTERS} are needed. "
-            "Pass a few batches as `controls`, or split a time series into more blocks."
-        )
-    return np.asarray(codes)

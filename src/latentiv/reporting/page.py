@@ -8,7 +8,6 @@ import math
 import platform
 from collections.abc import Mapping
 from importlib import metadata
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
@@ -16,6 +15,7 @@ import joblib
 from sklearn.utils.validation import check_is_fitted
 
 from latentiv.core.atomic import replacing
+from latentiv.core.locations import Location, Place, locate
 from latentiv.core.sample import Sample
 from latentiv.diagnostics import QUESTIONS
 from latentiv.encoders.identity import IdentityEncoder
@@ -32,14 +32,14 @@ _PACKAGES = ("latentiv", "numpy", "scipy", "pandas", "torch")
 _MOST_TABLE_ROWS = 40
 
 
-def write_report(fitted: LatentIV, path: str | Path, X: Any, y: Any, **fit_inputs: Any) -> Path:
+def write_report(fitted: LatentIV, path: Location, X: Any, y: Any, **fit_inputs: Any) -> Place:
     """Write the report of a model, given the arguments of its `fit` again."""
     check_is_fitted(fitted)
     sample = curves.training_sample(fitted, X, y, **fit_inputs)
     page = render_report(fitted, sample, provenance={})
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")
-    return Path(path)
+    return locate(path)
 
 
 def render_report(

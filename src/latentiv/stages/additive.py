@@ -8,6 +8,7 @@ import numpy as np
 from latentiv.core.sample import Array, chunks, sums_of_products
 from latentiv.stages.evidence import Moments, weigh_groups
 from latentiv.stages.links import Link
+from latentiv.stages.newton import maximise_likelihood
 from latentiv.stages.outcome import OutcomeModel, outcome_terms
 from latentiv.stages.random_features import Profile, RandomFeatureBasis
 from latentiv.stages.terms import Rows, Term, design_of
@@ -73,7 +74,7 @@ def fit_additive(
     prior: Prior,
     previous: Additive | None,
 ) -> Additive:
-    """Least squares, or under a curved link one Newton step from `previous`."""
+    """Under a curved link, the evidence is that of the working response at `previous`."""
     link, controls = prior.link, rows.sample.c.shape[1]
     target, weights = _working_response(rows, link, previous)
     weights = weights / prior.design_effect
@@ -107,6 +108,11 @@ def fit_additive(
     variances = posterior.variances[owner]
     coef = np.append(posterior.coef[variances > 0], level - means @ posterior.coef)
     penalty = np.append(posterior.noise * prior.design_effect / variances[variances > 0], 0.0)
+    if not link.is_linear:
+        kept = outcome_terms(effect, control, prior.chosen)
+        coef = maximise_likelihood(
+            lambda block: design_of(kept, rows.points(block)), rows.sample, link, penalty, coef
+        )
     outcome = OutcomeModel(effect, control, coef, penalty, link=link, chosen=prior.chosen)
     of_effect, of_control, *_ = outcome.predictor(rows.z.shape[1], controls)
     return Additive(effect, control, of_effect.coef, of_control.coef, outcome)

@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from latentiv.core.sample import Array, Context, cluster_sums, some_rows
+from latentiv.core.sample import Array, Context, some_rows
 from latentiv.linalg import gram, residualise, whiten, whitener
 from latentiv.stages.additive import Additive, Prior, fit_additive
-from latentiv.stages.first_stage import FirstStage
-from latentiv.stages.links import link_for
+from latentiv.stages.first_stage import FirstStage, jackknifed
+from latentiv.stages.joint import joint_covariance
+from latentiv.stages.link_choice import link_for
 from latentiv.stages.outcome import OutcomeModel
 from latentiv.stages.random_features import Family, Frame, RandomFeatureBasis, draw_basis
-from latentiv.stages.sandwich import joint_covariance
 from latentiv.stages.terms import Rows, Term
 
 _EFFECT = [
@@ -33,7 +33,6 @@ _LINE_ALONE, _LINE_BESIDE_STEPS = 2.0, 0.006
 # Curvature below this share of f's variance is what a good encoder's error would cause by itself.
 _LEAST_CURVATURE = 0.002
 _STRONG_R_SQUARED = 0.1  # of the first stage, in the direction that the instruments move most
-_NEWTON_STEPS = 3  # from a constant; each later fit takes one more
 _ROWS_PER_FEATURE = 15  # of a family, beyond the first few
 _GRADIENT_ROWS = 2_000  # enough to tell the directions in which a function curves
 
@@ -59,16 +58,16 @@ def fit_control_function(
 ) -> OutcomeModel:
     """f and h are each a line plus the families of random features that earn a place.
 
-    Each fit draws its features along the directions in which the one before it curved. A binary
-    outcome gets a logit link.
+    Each fit draws its features along the directions in which the one before it curved.
     """
     budget, rng, dim = _BUDGETS[context.effort], context.rng("second stage"), everything.z.shape[1]
+    everything, excess = jackknifed(everything, first_stage)
     many = everything.take(some_rows(len(everything), budget.rows, rng))
     few = many.take(some_rows(len(many), budget.rows // 10, rng))
     of_z = _frame(few.z, few.sample.weights, 0.0)
     # A V of mere rounding error must not be blown up to unit variance.
     of_v = _frame(few.v, few.sample.weights, 1e-5 * few.z.std(0))
-    link = link_for(everything.sample)
+    link = link_for(few)
     prior = Prior(link, _LINE_ALONE, _design_effect(many), budget.rounds, chosen)
 
     effect_families, control_families = _EFFECT, _CONTROL
@@ -80,9 +79,10 @@ def fit_control_function(
         count = int(min(for_dimension, 8 + len(rows) / _ROWS_PER_FEATURE))
         effect = draw_basis(effect_families, of_z, effect_law, count, rng)
         control = draw_basis(control_families, of_v, control_law, count, rng)
-        for _ in range(1 if fitted or prior.link.is_linear else _NEWTON_STEPS):
-            fitted = fit_additive(effect, control, rows, prior, fitted)
-        assert fitted is not None
+        if fitted is None and not link.is_linear:  # the evidence at a constant would be far off
+            lines = (RandomFeatureBasis.lines(frame.mean, frame.axes) for frame in (of_z, of_v))
+            fitted = fit_additive(next(lines), next(lines), rows, prior, None)
+        fitted = fit_additive(effect, control, rows, prior, fitted)
         effect_law = _gradient_covariance(fitted.effect, few.z, fitted.effect_coef, of_z)
         control_law = _gradient_covariance(fitted.control, few.v, fitted.control_coef, of_v)
         if number == len(budget.sizes) - 1:
@@ -94,8 +94,8 @@ def fit_control_function(
             if not effect_families and not control_families:
                 many = everything  # lines alone are cheap on any number of rows
     assert fitted is not None
-    covariance = joint_covariance(fitted.outcome, first_stage, many, small_sample=True)
-    return replace(fitted.outcome, covariance=covariance, estimand="everyone")
+    covariance = joint_covariance(fitted.outcome, first_stage, many)
+    return replace(fitted.outcome, covariance=covariance, estimand="everyone", liml_excess=excess)
 
 
 def _frame(points: Array, weights: Array, least_sd: Array | float) -> Frame:
@@ -113,7 +113,7 @@ def _design_effect(rows: Rows) -> float:
         return float(np.mean(weights**2))
     lines = whiten(np.hstack([rows.z, rows.v]), sample.c, weights)
     scores = np.tanh(lines) * residualise(sample.y, np.hstack([lines, sample.c]), weights)[:, None]
-    clustered = (cluster_sums(scores * weights[:, None], sample.clusters) ** 2).sum()
+    clustered = (sample.unit_sums(scores * weights[:, None]) ** 2).sum()
     return max(float(clustered / (weights @ scores**2 + 1e-300).sum()), 1.0)
 
 

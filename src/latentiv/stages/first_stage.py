@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from latentiv.core.sample import Array, Sample
-from latentiv.linalg import regress
+from latentiv.linalg import regress, residualise, whiten
 from latentiv.records import record
 from latentiv.stages.terms import (
     CONTROLS,
@@ -14,6 +14,7 @@ from latentiv.stages.terms import (
     INTERCEPT,
     LinearPredictor,
     Points,
+    Rows,
     Term,
     design_of,
 )
@@ -79,3 +80,20 @@ class FirstStage:
         terms = [*instrument_terms(self.chosen), *control_terms(self.chosen), INTERCEPT]
         example = Points(np.zeros((1, self.controls)), np.zeros((1, self.instruments)))
         return LinearPredictor(terms, self.coef, example)
+
+
+def jackknifed(rows: Rows, first_stage: FirstStage) -> tuple[Rows, float]:
+    """The rows with a V that spare instruments do not bias, and the κ − 1 that this amounts to.
+
+    Fitted values hold a share of their own row's V, which leans a control function towards least
+    squares. So the instrument is each row's fit without itself (Ackerberg and Devereux 2009).
+    """
+    sample = expanded(rows.sample, first_stage.chosen)
+    spare, weights = sample.a.shape[1] - rows.z.shape[1], sample.weights
+    if spare < 2:  # the bias is in proportion to one less than their number
+        return rows, 0.0
+    leverage = (whiten(sample.a, sample.c, weights) ** 2).sum(1) * weights / weights.sum()
+    free = residualise(rows.z, sample.c, weights)
+    others = (free - rows.v - leverage[:, None] * free) / free.std(0)
+    v = residualise(free, np.hstack([others, sample.c]), weights)
+    return replace(rows, v=v), spare / (len(rows) - sample.exogenous_width)

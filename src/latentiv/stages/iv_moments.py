@@ -21,8 +21,8 @@ from latentiv.linalg import regress, whiten
 from latentiv.stages.bases import Basis
 from latentiv.stages.first_stage import FirstStage, control_terms
 from latentiv.stages.k_class import expected_rows, fit_k_class
-from latentiv.stages.links import IDENTITY, LinearProbabilityLink
-from latentiv.stages.outcome import OutcomeModel
+from latentiv.stages.links import LINEAR
+from latentiv.stages.outcome import Estimand, OutcomeModel
 from latentiv.stages.random_features import Family, Frame, RandomFeatureBasis, draw_basis
 from latentiv.stages.splines import Spline
 from latentiv.stages.terms import Factor, Rows, Term, design_of
@@ -45,14 +45,14 @@ def fit_iv_moments(
     curve = _choose_curve(few, first_stage, chosen, more) if more else ()
     outcome = fit_k_class(rows, first_stage, chosen + curve, more if curve else ())
     assert outcome is not None  # fewer rows could tell the curve from the line
-    # A probability cannot be a line, so there even a line is known to be too simple.
-    if more and (curve or rows.sample.binary):
+    # A bounded mean cannot be a line, so there even a line is known to be too simple.
+    if more and (curve or rows.sample.kind != "continuous"):
         level = curve[0].factors[0].level if curve else 0
         finer = [term for term in _curves(few.z) if term.factors[0].level == level + 1]
         if finer and (wider := fit_k_class(rows, first_stage, (*chosen, *finer), more)):
             outcome = _with_doubt(outcome, wider, few)
-    link = LinearProbabilityLink() if rows.sample.binary else IDENTITY
-    return replace(outcome, link=link, estimand="compliers" if is_binary else "responders")
+    estimand: Estimand = "compliers" if is_binary else "responders"
+    return replace(outcome, link=LINEAR[rows.sample.kind], estimand=estimand)
 
 
 def meets_iv_moments(outcome: OutcomeModel, rows: Rows) -> bool:
@@ -134,8 +134,7 @@ def _with_doubt(simple: OutcomeModel, finer: OutcomeModel, rows: Rows) -> Outcom
     simple_design, design = (design_of(model.terms, rows.points()) for model in (simple, finer))
     apart = simple_design @ simple.coef - design @ finer.coef
     difference = regress(design, apart, rows.sample.weights)
-    padded = np.pad(difference, (0, len(finer.covariance) - len(difference)))
-    covariance = finer.covariance + np.outer(padded, padded)
+    covariance = finer.covariance.plus(np.outer(difference, difference))
     return replace(finer, coef=finer.coef + difference, covariance=covariance)
 
 
@@ -143,7 +142,8 @@ def _gain(outcome: OutcomeModel, rows: Rows) -> float:
     """The last chosen term's robust Wald statistic, less BIC's price for its columns."""
     assert outcome.covariance is not None
     *_, part, _ = outcome.predictor(rows.z.shape[1], rows.sample.c.shape[1])
-    covariance, units = outcome.covariance[part.columns, part.columns], rows.sample.units
+    covariance = outcome.covariance.of(np.eye(len(outcome.coef))[part.columns])
+    units = rows.sample.units
     if units <= 2 * len(part.coef):
         return -np.inf
     wald = part.coef @ np.linalg.lstsq(covariance, part.coef)[0]

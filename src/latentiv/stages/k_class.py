@@ -6,14 +6,16 @@ import numpy as np
 from scipy.linalg import eigvals
 from scipy.special import chdtri
 
+from latentiv.core.clusters import design_effect
 from latentiv.core.layers import Scaler
 from latentiv.core.sample import Array, chunks, sums_of_products
-from latentiv.linalg import independent, regress
+from latentiv.linalg import independent, regress, residualise
 from latentiv.stages.bases import LinearBasis
 from latentiv.stages.first_stage import FirstStage, instrument_terms
+from latentiv.stages.joint import first_equations
 from latentiv.stages.outcome import OutcomeModel, outcome_terms
 from latentiv.stages.random_features import RandomFeatureBasis
-from latentiv.stages.sandwich import Equations, sandwich, with_first_stage, with_hidden_noise
+from latentiv.stages.sandwich import Equations, Stage, pseudo_events, sandwich
 from latentiv.stages.terms import Rows, Term, design_of
 
 # A hundredth of a row: nothing beside data, and a wide interval for a group that has none.
@@ -87,7 +89,10 @@ def fit_k_class(
     ridge = np.diag(penalty[~in_h])
     if more and not independent(explained[:-1, :-1] + ridge, least).all():
         return None
-    excess = _liml_excess(explained, total - explained, used.sum() - width, len(rows) - used.sum())
+    freedom = len(rows) - used.sum()
+    deff = first_stage_design_effect(rows)
+    excess = liml_excess(explained, total - explained, used.sum() - width, freedom, deff)
+    excess = max(excess - 1 / max(freedom, 1), 0.0)  # Fuller's correction, which gives it moments
     moments = explained - excess * (total - explained)
     slopes = np.linalg.lstsq(moments[:-1, :-1] + ridge, moments[:-1, -1], rcond=1e-14)[0]
     slopes[-1] += level
@@ -95,41 +100,56 @@ def fit_k_class(
     fitted = np.concatenate([system.right(block) @ slopes for block in chunks(len(rows), width)])
     residuals, v = sample.y - fitted, of_v(rows.v)
     confounding = regress(v, residuals, weights)
-    noise = weights @ residuals**2 / max(len(rows) - width, 1)
-    inverse = np.linalg.pinv(explained[:-1, :-1] + ridge, hermitian=True)
     coef[~in_h], coef[in_h] = slopes, confounding
+    scale = np.sqrt(weights)
 
-    def equations(some: Array) -> Equations:
-        design = design_of(outcome.terms, rows.points(some))
-        projected = system.left(some) @ projection[:, :-1]
-        weighted = design.copy()
-        weighted[:, ~in_h] = projected - excess * (design[:, ~in_h] - projected)
-        weighted *= weights[some, None]
-        errors = residuals[some, None] - np.outer(v[some] @ confounding, in_h)
-        if sample.clusters is None:
-            leverage = ((projected @ inverse) * projected).sum(1) * weights[some]
-            errors = with_hidden_noise(errors, leverage[:, None] * noise)
-        jacobian = weighted.T @ design
-        jacobian[np.ix_(~in_h, in_h)] = 0  # the moments don't involve h
-        second = Equations(weighted * errors, jacobian)
-        return with_first_stage(second, first_stage, rows.take(some), weights[some])
+    def at(some: Array) -> Equations:
+        points = rows.points(some)
+        design, projected = design_of(outcome.terms, points), np.zeros((len(some), len(coef)))
+        projected[:, ~in_h] = system.left(some) @ projection[:, :-1]
+        instruments = np.where(in_h, design, projected - excess * (design - projected))
+        instruments *= scale[some, None]
 
-    both = np.append(penalty, np.zeros(first_stage.coef.size))
-    covariance = sandwich(equations, sample, len(both), both, noise, small_sample=True)
-    return replace(outcome, penalty=penalty, covariance=covariance)
+        def scores(own: Array | slice, errors: Array) -> Array:
+            of_h = errors[:, 1:] @ (confounding / scaler.scale)
+            return instruments[own] * (errors[:, :1] - np.outer(of_h, in_h))
+
+        return Equations(projected * scale[some, None], scores)
+
+    information, jacobian = np.zeros((2, len(coef), len(coef)))
+    information[np.ix_(~in_h, ~in_h)] = explained[:-1, :-1] + ridge
+    jacobian[np.ix_(~in_h, ~in_h)] = moments[:-1, :-1] + ridge  # the moments don't involve h
+    for block in chunks(len(rows), len(coef)):
+        design = design_of(outcome.terms, rows.points(block))
+        jacobian[in_h] += (v[block] * weights[block, None]).T @ design
+    bread = np.linalg.pinv(jacobian, rcond=1e-14)
+    stages = Stage(at, information, bread), first_equations(first_stage, sample)
+    errors = np.column_stack([residuals, rows.v]) * scale[:, None]
+    covariance = sandwich(stages, errors, sample, pseudo_events(sample, fitted, scale))
+    noise = weights @ residuals**2 / max(len(rows) - width, 1)
+    covariance = covariance.plus(bread * (noise * penalty) @ bread.T)
+    return replace(outcome, penalty=penalty, covariance=covariance, liml_excess=excess)
 
 
-def _liml_excess(explained: Array, left: Array, spare: int, freedom: int) -> float:
-    """κ − 1 of LIML with Fuller's correction, which many weak instruments don't bias.
+def liml_excess(explained: Array, left: Array, spare: int, freedom: int, deff: float) -> float:
+    """κ − 1 of LIML, which many weak instruments don't bias.
 
-    Instruments that disagree would drive LIML far from each of their answers, so the excess is
-    capped at what chance can give. Without `spare` instruments the result is 2SLS.
+    `explained` and `left` split the products of the structural columns and the outcome. Instruments
+    that disagree would drive LIML far from each of their answers, so the excess is capped at what
+    chance can give under the design effect `deff`. Without `spare` instruments the result is 2SLS.
     """
     if spare < 1 or freedom < 1:
         return 0.0
-    scale = np.sqrt(np.diag(explained + left))
+    scale = np.sqrt(np.diag(explained + left)) + 1e-150
     unexplained, total = (matrix / np.outer(scale, scale) for matrix in (left, explained + left))
     # One over the smallest variance ratio; columns that are their own instruments give zeros.
     largest = eigvals(np.linalg.lstsq(total, unexplained, rcond=1e-12)[0]).real.max()
-    excess = min(1 / max(largest, 1e-12) - 1, chdtri(spare, _CHANCE) / freedom)
-    return float(max(excess - 1 / freedom, 0.0))
+    return float(np.clip(1 / max(largest, 1e-12) - 1, 0, deff * chdtri(spare, _CHANCE) / freedom))
+
+
+def first_stage_design_effect(rows: Rows) -> float:
+    sample = rows.sample
+    if sample.clusters is None:
+        return 1.0
+    moved = residualise(rows.z - rows.v, sample.c, sample.weights)
+    return design_effect(moved * rows.v * sample.weights[:, None], sample)

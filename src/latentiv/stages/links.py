@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit, logit
 
-from latentiv.core.sample import Array, Sample
+from latentiv.core.sample import Array
 from latentiv.records import record
 
 
@@ -28,13 +28,22 @@ class Link:
     def derivative(self, index: Array) -> Array:
         raise NotImplementedError
 
+    def variance(self, index: Array) -> Array:
+        """The derivative, kept from zero so that a row predicted with certainty can be scaled."""
+        return np.maximum(self.derivative(index), _LEAST_VARIANCE)
+
+    def loss(self, y: Array, index: Array) -> Array:
+        """Minus the log likelihood, up to terms in y alone."""
+        raise NotImplementedError
+
     def working_response(self, y: Array, index: Array) -> tuple[Array, Array]:
         """The target and the weights with which least squares takes a Newton step."""
-        derivative = np.maximum(self.derivative(index), _LEAST_DERIVATIVE)
-        return index + (y - self.mean(index)) / derivative, derivative
+        variance = self.variance(index)
+        return index + (y - self.mean(index)) / variance, variance
 
 
-_LEAST_DERIVATIVE = 1e-3  # keeps a row that is predicted with certainty from an endless target
+_LEAST_VARIANCE = 1e-8
+_LARGEST_INDEX = 100.0  # whose exponential can still be squared
 
 
 @record("identity_link")
@@ -58,6 +67,11 @@ class LinearProbabilityLink(IdentityLink):
     limits = (0.0, 1.0)
 
 
+@record("linear_count_link")
+class LinearCountLink(IdentityLink):
+    limits = (0.0, np.inf)
+
+
 @record("logit_link")
 class LogitLink(Link):
     limits = (0.0, 1.0)
@@ -73,9 +87,34 @@ class LogitLink(Link):
     def derivative(self, index: Array) -> Array:
         return expit(index) * expit(-index)
 
+    def loss(self, y: Array, index: Array) -> Array:
+        return np.logaddexp(0, index) - y * index
 
-IDENTITY, LOGIT = IdentityLink(), LogitLink()
+
+@record("log_link")
+class LogLink(Link):
+    """Quasi-Poisson: the dispersion is estimated, and the sandwich allows for any variance."""
+
+    limits = (0.0, np.inf)
+    index_sd = 2.0  # as the logit's, which it equals for rare events
+
+    def mean(self, index: Array) -> Array:
+        return np.exp(np.minimum(index, _LARGEST_INDEX))
+
+    def index(self, mean: Array) -> Array:
+        return np.log(np.maximum(mean, 1e-6))
+
+    def derivative(self, index: Array) -> Array:
+        return self.mean(index)
+
+    def loss(self, y: Array, index: Array) -> Array:
+        return self.mean(index) - y * np.minimum(index, _LARGEST_INDEX)
 
 
-def link_for(sample: Sample) -> Link:
-    return LOGIT if sample.binary else IDENTITY
+IDENTITY, LOGIT, LOG = IdentityLink(), LogitLink(), LogLink()
+# The identity, within the range that each kind of outcome has.
+LINEAR: dict[str | None, Link] = {
+    "binary": LinearProbabilityLink(),
+    "count": LinearCountLink(),
+    "continuous": IDENTITY,
+}

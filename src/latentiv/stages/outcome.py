@@ -8,6 +8,7 @@ import numpy as np
 from latentiv.core.sample import Array, Context, Sample
 from latentiv.records import record
 from latentiv.stages.bases import Basis
+from latentiv.stages.covariance import Covariance
 from latentiv.stages.first_stage import FirstStage
 from latentiv.stages.links import IDENTITY, LOGIT, Link
 from latentiv.stages.terms import (
@@ -54,7 +55,8 @@ class OutcomeModel:
     bases at the first stage's fitted values. `covariance` covers `coef` followed by the first
     stage's coefficients; left at None, `steps.fit_second_stage` computes it from all rows.
     `logistic=True` is short for the logit link. The default stage adds its `chosen` curves and
-    products, and says in `estimand` whose effect it found.
+    products, and says in `estimand` whose effect it found. `liml_excess` is κ − 1 of a fit that
+    allows for spare instruments. `plain_stderr` is the effect's, without small-sample corrections.
     """
 
     effect_basis: Basis
@@ -64,10 +66,12 @@ class OutcomeModel:
     logistic: InitVar[bool] = False
     plug_in: bool = False
     losses: list[float] | None = None
-    covariance: Array | None = None
+    covariance: Covariance | None = None
     link: Link = IDENTITY
     chosen: tuple[Term, ...] = ()
     estimand: Estimand | None = None
+    liml_excess: float = 0.0
+    plain_stderr: Array | None = None
 
     def __post_init__(self, logistic: bool) -> None:
         if logistic:

@@ -8,9 +8,9 @@ from latentiv.core.layers import Scaler
 from latentiv.core.sample import Array, Context, Sample
 from latentiv.stages.bases import Basis
 from latentiv.stages.first_stage import FirstStage
+from latentiv.stages.joint import joint_covariance
 from latentiv.stages.neural import NeuralStage
 from latentiv.stages.outcome import OutcomeModel
-from latentiv.stages.sandwich import joint_covariance
 from latentiv.stages.terms import Rows
 
 _COVARIANCE_DRAWS = 16

@@ -11,6 +11,7 @@ changed, and `tests/storage` continues a run from a stored catalog to keep it so
 from collections.abc import Callable
 from typing import Any
 
+from latentiv.stages.covariance import Covariance
 from latentiv.stages.links import IDENTITY, LOGIT
 from latentiv.storage.registry import make_record
 
@@ -44,6 +45,8 @@ def _from_1(name: str, fields: Fields) -> tuple[str, Fields]:
         fields["controls"] = len(fields["coef"]) - fields["instruments"] - 1
     if name == "outcome_model":
         fields["link"] = LOGIT if fields.pop("logistic") else IDENTITY
+        if fields["covariance"] is not None:
+            fields["covariance"] = Covariance(fields["covariance"])
     return _NAMES_OF_1.get(name, name), fields | _CONSTANTS_OF_1.get(name, {})
 
 

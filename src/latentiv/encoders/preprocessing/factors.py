@@ -71,6 +71,13 @@ class Factors:
             values[rows] = np.where(missing | outliers, expected, seen)
         return values
 
+    def whiten(self, values: Array) -> tuple[Array, Array]:
+        """Each row's components in sds, and its squared distance in all other directions."""
+        centred = values - self.mean
+        along = centred @ self.axes
+        across = np.maximum((centred**2).sum(1) - (along**2).sum(1), 0)
+        return along / np.sqrt(self.variances + _LEAST_NOISE), across / self._noise
+
     @property
     def _noise(self) -> float:
         return max(self.rest, _LEAST_NOISE)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import fdtrc
 
-from latentiv.core.sample import Array, Variable, cluster_sums, some_rows
+from latentiv.core.sample import Array, Variable, some_rows
 from latentiv.linalg import split_like, whitener
 from latentiv.stages.selection.candidates import Shape, Space, merged
 from latentiv.stages.selection.screening import Screen
@@ -219,7 +219,7 @@ class _Search:
         # Residuals are those of leaving a row out (HC3), since a curve can pass through far rows.
         leverage = np.minimum(self.leverage + (directions**2).sum(1), _MOST_LEVERAGE)
         scores = directions * (left @ white @ across[0] / (1 - leverage))[:, None]
-        sums = cluster_sums(scores, self.space.rows.sample.clusters)
+        sums = self.space.rows.sample.unit_sums(scores)
         design_effect = max((sums**2).sum(0).mean(), ((sums @ along[:, 0]) ** 2).sum(), 1.0)
         f = (sizes**2).sum() / design_effect / explained.size
         p_value = fdtrc(explained.size, self.units - 1, f)

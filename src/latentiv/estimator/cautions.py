@@ -1,0 +1,31 @@
+"""What a user who sees only a model's answers must still hear of."""
+
+import warnings
+
+import numpy as np
+
+from latentiv.core.sample import Array
+from latentiv.encoders.identity import IdentityEncoder
+from latentiv.errors import FailedCheckWarning, UnfamiliarFeaturesWarning
+from latentiv.estimator.fitted import Fitted
+
+_FAR = 3.0  # standard deviations beyond the farthest training row
+_BY_CHANCE = 10  # times the share of new rows that lie a little outside when nothing has changed
+_CALLER = 5  # frames up from here: the line that asked the model
+
+
+def warn_of_failed_checks(fitted: Fitted) -> None:
+    if fitted.checks is not None and fitted.checks.verdict == "fail":
+        message = f"{fitted.checks.headline} The model's summary says why."
+        warnings.warn(message, FailedCheckWarning, stacklevel=_CALLER)
+
+
+def warn_of_unfamiliar_rows(fitted: Fitted, distance: Array | None) -> None:
+    if distance is None:
+        return
+    is_read = not isinstance(fitted.model.encoder, IdentityEncoder)
+    outside = int(np.count_nonzero(distance > (0 if is_read else _FAR)))
+    expected = len(distance) / fitted.schema.rows
+    if (distance > _FAR).any() or outside > _BY_CHANCE * max(expected, 0.5):
+        message = UnfamiliarFeaturesWarning(outside, len(distance))
+        warnings.warn(message, stacklevel=_CALLER)
