@@ -36,7 +36,7 @@ def check_relevance(sample: Sample) -> None:
         raise NotIdentifiedError(
             f"The instruments show no sign of moving the features{found}, so no effect can be "
             "estimated. Check that the rows are matched and the right columns are named, or use "
-            "stronger instruments or more rows."
+            f"stronger instruments or more {'rows' if sample.clusters is None else 'clusters'}."
         )
 
 

@@ -8,7 +8,7 @@ from latentiv.core.identification import check_relevance
 from latentiv.core.sample import Array, Context, Sample
 from latentiv.encoders.base import Latents, Representation
 from latentiv.encoders.canonical import cross_fitted_directions, held_out_latents, orientation
-from latentiv.encoders.dimension import relevant_r_squared
+from latentiv.encoders.dimension import find_dimension
 from latentiv.encoders.error import latent_error
 from latentiv.encoders.preprocessing.columns import Columns, fit_columns
 from latentiv.encoders.preprocessing.reduction import (
@@ -76,10 +76,8 @@ def linear_start(
 
     latent_dim, r_squared = context.latent_dim, np.zeros(0)
     if latent_dim is None:
-        # A search among all reduced features needs a high threshold. Held-out latents need a
-        # lower one, which is keener with few rows, but their folds blur the weak directions.
         every = held_out_latents(x, solve(reduced, min(x.shape[1], sample.a.shape[1])), folds)
-        r_squared = max((relevant_r_squared(z, reduced, rng) for z in (x, every)), key=len)
+        r_squared = find_dimension(reduced, every, rng)
         latent_dim = len(r_squared)
     if latent_dim > x.shape[1]:
         raise NotIdentifiedError(
