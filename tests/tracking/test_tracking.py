@@ -22,7 +22,7 @@ TRACKED = {"enabled": True}
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """One store for all the tests, since making it is the slow part."""
-    folder = tmp_path_factory.mktemp("tracked runs")
+    folder = tmp_path_factory.mktemp("tracked runs%20")
     claim_folder(folder)
     return folder
 
@@ -44,7 +44,7 @@ def analysis(folder, invoke, fit_arguments, make_trial, mlflow_runs):
 def load_logged(folder, monkeypatch):
     import mlflow
 
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder / 'mlflow.db'}")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", open_store(folder).client.tracking_uri)
     monkeypatch.setattr("sys.path", [*sys.path])  # loading prepends the model's code
     return lambda run: mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/model")
 
@@ -211,10 +211,11 @@ def test_a_copied_store_keeps_to_its_own_folder(folder, tmp_path, log_note, name
 def test_the_served_model_answers_as_the_library_does(folder, analysis, start, script, free_port):
     rows, model, run = analysis
     path = f"{os.path.dirname(script('mlflow'))}{os.pathsep}{os.environ['PATH']}"
+    uri = open_store(folder).client.tracking_uri
     start(
         *(script("mlflow"), "models", "serve", "-m", f"runs:/{run.info.run_id}/model"),
         *("--env-manager", "local", "--host", "127.0.0.1", "--port", free_port),
-        env=os.environ | {"PATH": path, "MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db"},
+        env=os.environ | {"PATH": path, "MLFLOW_TRACKING_URI": uri},
         cwd=folder,
     )
     for _ in range(600):

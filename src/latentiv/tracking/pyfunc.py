@@ -40,7 +40,7 @@ def log_model(run: TrackedRun, folder: Path) -> None:
             scratch,
             mlflow_model=Model(run_id=run.run_id, model_id=model_id),
             python_model=str(_HERE / "served_model.py"),
-            artifacts={"model": str(folder)},
+            artifacts={"model": folder.resolve().as_uri()},  # a bare path would lose a %20
             signature=_signature(),
             metadata=_columns(fitted) | tags,
             # The package travels with the model: an index has no latentiv, or a stranger's.
