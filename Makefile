@@ -9,7 +9,7 @@ export KEDRO_DISABLE_TELEMETRY := true
 PYTEST := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: install run test test-slow lint viz mlflow
+.PHONY: install run test test-slow test-installs lint viz mlflow
 
 install: $(INSTALLED)
 
@@ -26,6 +26,9 @@ test: install
 
 test-slow: install
 	$(PYTEST) -m slow $(ARGS)
+
+test-installs: install  # make test-installs ONLY="lowest scanpy"
+	.ci/installs $(ONLY)
 
 lint: install
 	$(BIN)/ruff check .
