@@ -239,6 +239,16 @@ def test_a_remark_that_could_be_a_column_after_row_names_is_refused(measured, sa
         read_table(saved("id,a,b,x,y\n" + rows))
 
 
+def test_a_space_in_each_rows_label_does_not_shift_the_names(measured, saved):
+    table = measured.assign(a=[f"s{row}" for row in measured.index], x="low dose")
+    with pytest.raises(InputError, match="a space at 'low'"):
+        read_table(saved(table.to_string(index=False), "table.txt"))
+
+
+def test_an_empty_row_under_the_names_does_not_make_them_a_title(saved):
+    assert list(read_table(saved("a,b,c\n\n1,2,3\n2,5,1\n4,4,4\n"))) == ["a", "b", "c"]
+
+
 @pytest.mark.parametrize("names", ["id,400,402,404,406", "id,dose,1650.2,1655.9,1702.4"])
 def test_group_names_above_names_that_are_numbers(names, measured, saved):
     rows = measured.rename(index="s{}".format).to_csv(header=False)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from latentiv.errors import InputError
 from latentiv.files.columns import is_among, name_key
-from latentiv.files.numbers import is_number, parse_numbers, spells_codes
+from latentiv.files.numbers import is_number, parse_numbers, plain_numbers, spells_codes
 from latentiv.files.options import Origin
 
 TEXT = pd.StringDtype("pyarrow", np.nan)
@@ -66,13 +66,13 @@ def read_numbers(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     if column.dtype.kind in "biuf":
         values = column.to_numpy(dtype=float, na_value=np.nan)
     elif isinstance(column.dtype, pd.StringDtype):
-        values, unread = _read_text(_trimmed(column, origin), origin)
+        values, unread = _read_text(_text(column), origin)
     else:  # only the text among Python's objects needs a decimal mark
         cells = column.astype(object)
         is_text = np.fromiter((isinstance(cell, str) for cell in cells), bool, len(cells))
         values = pd.to_numeric(cells.mask(is_text), errors="coerce").to_numpy(float, copy=True)
         unread = np.isnan(values) & cells.notna().to_numpy()
-        values[is_text], unread[is_text] = _read_text(_trimmed(cells[is_text], origin), origin)
+        values[is_text], unread[is_text] = _read_text(_text(cells[is_text]), origin)
     if codes := [float(c.replace(",", ".")) for c in origin.missing_values if is_number(c)]:
         values = np.where(np.isin(values, codes), np.nan, values)
     return values, unread
@@ -84,7 +84,7 @@ def holds_codes(column: pd.Series) -> bool:
     if column.dtype == object:
         column = column[[isinstance(cell, str) for cell in column]]
     is_text = column.dtype.kind == "O" and not is_among(column.name, origin.numeric)
-    return is_text and spells_codes(_trimmed(column, origin))
+    return is_text and spells_codes(_trimmed(_text(column), origin))
 
 
 def as_labels(column: pd.Series) -> pd.Series:
@@ -128,16 +128,19 @@ def natural_type(column: pd.Series) -> Any:
     return values.astype(np.int64) if is_whole else values
 
 
-def _trimmed(column: pd.Series, origin: Origin) -> pa.Array:
-    cells = column.array if column.dtype == TEXT else column.astype(TEXT).array
-    text = pc.utf8_trim_whitespace(pa.array(cells))
+def _text(column: pd.Series) -> pa.Array:
+    return pa.array(column.array if column.dtype == TEXT else column.astype(TEXT).array)
+
+
+def _trimmed(text: pa.Array, origin: Origin) -> pa.Array:
+    text = pc.utf8_trim_whitespace(text)
     markers = pa.array([*(MISSING if origin.untyped else ()), *origin.missing_values], text.type)
     return pc.if_else(pc.is_in(text, markers), None, text)
 
 
 def _read_text(text: pa.Array, origin: Origin) -> tuple[np.ndarray, np.ndarray]:
-    numbers = parse_numbers(text, origin)
-    if numbers.null_count == len(text):
+    numbers = plain_numbers(text, origin) or plain_numbers(text := _trimmed(text, origin), origin)
+    if not numbers and (numbers := parse_numbers(text, origin)).null_count == len(text):
         words = pc.index_in(pc.utf8_lower(text), pa.array(list(TRUTH), text.type))
         numbers = pa.array(TRUTH.values()).take(words)
     return np.asarray(numbers), np.asarray(pc.and_(numbers.is_null(), text.is_valid()))

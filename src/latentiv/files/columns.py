@@ -88,6 +88,6 @@ def _find(name: str, index: dict[str, list[str]], role: str) -> str:
 def _refuse_absent(name: str, columns: Collection[str], role: str) -> NoReturn:
     listed = ", ".join(map(repr, list(columns)[:12])) + (", ..." if len(columns) > 12 else ".")
     hint = nearest(name, list(columns)) or f" The columns are {listed}"
-    if len(columns) == 1:
-        hint += " If that is several columns, set the `separator` option."
+    if not hint.startswith(" Did") or len(columns) == 1:
+        hint += " If the names were misread, set the `header_row` or `separator` option."
     raise MissingColumnError(f"No column matches {name!r}, which is needed for the {role}.{hint}")

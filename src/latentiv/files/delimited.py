@@ -8,7 +8,7 @@ import lzma
 import re
 import zipfile
 from collections.abc import Callable
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from statistics import multimode
 from typing import Any
@@ -30,6 +30,7 @@ from latentiv.files.options import SEPARATORS, ReadOptions
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
 _ENCODING_ADVICE = "Save it as UTF-8, or set the `encoding` option."
 _BLOCK = 1 << 21  # bytes; the first block shows the encoding
+_MOST_UNEVEN = 100_000  # rows of another length; each is a call from Arrow into Python
 _SNIFFED = 3_000  # characters, for which CleverCSV needs some hundredths of a second
 
 
@@ -56,13 +57,18 @@ def read_delimited(path: Path, options: ReadOptions) -> Grid:
     lines = [line for line in lines if not line.startswith(COMMENT)] or lines
     if not lines:
         raise InputError(f"it is empty{f' from row {start + 1} on' * bool(start)}.")
+    lines = lines[: max(20, _BLOCK // len(lines[-1]))]  # a few are enough if they are long
     named = SEPARATORS.get(options.separator or "", options.separator)
     separator = named or _separator(lines, bool(re.search(r"(?i)\.[ct]sv", path.name)))
     if separator == " ":
         content = bytearray().join(map(_single_spaced, io.BytesIO(content)))
         lines = [_single_spaced(line.encode()).decode() for line in lines]
-    widths = [len(row) for row in csv.reader(lines, delimiter=separator)]
-    return _cut(content, separator, max(multimode(widths[len(widths) // 3 :])))
+    rows = list(csv.reader(lines, delimiter=separator))
+    width = max(multimode(map(len, rows[len(rows) // 3 :])))
+    is_unquoted = separator == " " and '"' not in lines[-1] and options.header_row is None
+    if is_unquoted and len(rows[0]) == width - 1:
+        _refuse_split_label(rows)
+    return _cut(content, separator, width)
 
 
 def _as_utf8(path: Path, encoding: str | None) -> bytearray:
@@ -86,7 +92,7 @@ def _as_utf8(path: Path, encoding: str | None) -> bytearray:
 
 
 def _separator(lines: list[str], is_csv: bool) -> str:
-    """CleverCSV's choice among the marks that the most lines have, unless there is one column."""
+    """CleverCSV's choice among the marks that most rows have, unless there is one column."""
     if "," not in lines[0] and all(is_number(x.strip()) or x.strip() in MISSING for x in lines[1:]):
         return SEPARATORS["none"]
     lines = [re.sub(r" *([,;\t| ]) *", r"\1", line[:_SNIFFED].strip(" \n")) for line in lines]
@@ -98,7 +104,7 @@ def _separator(lines: list[str], is_csv: bool) -> str:
         return SEPARATORS["none"]
     # The header must be in the sample, since it alone has no decimal commas; a title must not.
     lines_of_table = [line for line in lines if marks[0] in line]
-    sample = "\n".join(lines_of_table[: max(1, _SNIFFED // max(map(len, body)))][:20])
+    sample = "\n".join(lines_of_table[: min(20, _SNIFFED // max(map(len, body)))])
     dialect = clevercsv.Detector().detect(sample, marks)
     separator = (dialect and dialect.delimiter) or marks[0]
     # Words such as "low dose" are one cell, unless there are several names or numbers.
@@ -113,12 +119,25 @@ def _single_spaced(line: bytes) -> bytes:
     return re.sub(rb"^# ", b"#", b" ".join(cells), count=1) + b"\n"
 
 
+def _refuse_split_label(rows: list[list[str]]) -> None:
+    """A cell more than the header has may be a row name, or half of "low dose"."""
+    first, *others = rows[-1]
+    are_words = [not is_number(cell) and cell not in MISSING for cell in others]
+    is_row_number = first in (str(len(rows) - 1), str(len(rows) - 2))
+    if any(map(all, pairwise(are_words)) if is_row_number else are_words):
+        raise InputError(
+            f"its rows have more cells than names, perhaps by a space at "
+            f"{others[are_words.index(True)]!r}. Put such labels in quotation marks or, if the "
+            "rows start with row names, set the `header_row` option."
+        )
+
+
 def _cut(content: bytearray, separator: str, width: int) -> Grid:
     uneven: dict[int, str] = {}
 
     def set_aside(row: Any) -> str:
         uneven[row.number] = row.text
-        return "skip"
+        return "skip" if len(uneven) < _MOST_UNEVEN else "error"
 
     names = list(map(str, range(width)))
     cut = pyarrow.csv.read_csv(
@@ -144,9 +163,8 @@ def _cut(content: bytearray, separator: str, width: int) -> Grid:
         mark = re.escape(separator)
         whole_row = rf"\n(?:[^\n{mark}]*{mark}){{{min(width, 50) - 1}}}"
         found = [row for row, text in uneven.items() if re.search(whole_row, text)]
-        found += [
-            row for _, c in cells.items() for row in c.index[c.str.contains(whole_row, na=False)]
-        ]
+        for _, column in cells.items():
+            found += list(column.index[column.str.contains(whole_row)])
         if found:
             raise InputError(f"a quotation mark in row {min(found)} is not closed.")
     rows = {n: next(csv.reader([text], delimiter=separator), []) for n, text in uneven.items()}

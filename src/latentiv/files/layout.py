@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from latentiv.errors import InputError
-from latentiv.files.cells import MISSING, level_name
+from latentiv.files.cells import MISSING, TEXT, level_name
 from latentiv.files.columns import ROW_NAMES, column_names, is_nameless
 from latentiv.files.numbers import decimal_mark, is_number
 from latentiv.files.options import Origin, ReadOptions
@@ -18,7 +18,6 @@ from latentiv.files.options import Origin, ReadOptions
 HEAD_ROWS = 250  # a GEO series matrix has a hundred lines above its header
 _HEAD_COLUMNS = 100  # enough to tell names from data, however wide the table
 COMMENT = ("#", "!")
-_ROWS_ADVICE = "or name the first and last row of data in the `data_rows` option."
 
 logger = logging.getLogger("latentiv.files")
 
@@ -51,9 +50,10 @@ def find_table(grid: Grid, options: ReadOptions, is_named: bool) -> pd.DataFrame
     names = uneven.get(header) or _rows(cells.loc[header:header]).get(header, [])
     table.columns = pd.Index(column_names(_names(names, table, header)))
     spare = [name for name in filter(is_nameless, table) if table[name].isna().all()]
-    table = _without_blank_rows(table.drop(columns=spare), named_only=True)
+    table = _without_blank_rows(table.drop(columns=spare) if spare else table, named_only=True)
     uneven = {n: row for n, row in uneven.items() if first <= n <= (last or n)}
-    table = _without_closing_lines(table, uneven, may_drop=last is None).rename_axis("row")
+    table = _without_closing_lines(table, uneven, may_drop=last is None)
+    table.index.name = "row"
     sample = table.iloc[:HEAD_ROWS, :_HEAD_COLUMNS].to_numpy(object).ravel()
     mark = decimal_mark(pa.array([c.strip() for c in sample if isinstance(c, str)], pa.string()))
     origin = Origin(untyped=True, decimal=mark, usual_decimal=grid.usual_decimal)
@@ -61,10 +61,8 @@ def find_table(grid: Grid, options: ReadOptions, is_named: bool) -> pd.DataFrame
 
 
 def _rows(cells: pd.DataFrame) -> dict[int, list[str]]:
-    rows = cells.to_numpy(object, na_value="")
-    return {
-        n: [level_name(x).strip() for x in row] for n, row in zip(cells.index, rows, strict=True)
-    }
+    rows = zip(cells.index, cells.to_numpy(object, na_value=""), strict=True)
+    return {n: [level_name(cell).strip() for cell in row] for n, row in rows}
 
 
 def _find_header(head: Rows, short: Rows, is_named: bool) -> int:
@@ -83,8 +81,9 @@ def _find_header(head: Rows, short: Rows, is_named: bool) -> int:
             break
         if scores and head[max(scores)][0].startswith(COMMENT):
             del scores[max(scores)]  # only the last of the comments can name the columns
-        # In a tie, a title shows by an empty row after it, or by having a cell too few.
-        scores[n] = names - 0.3 * (n in short or not any(head.get(n + 1, "")))
+        # Ties go against a row with numbers, and then against one that is set apart like a title.
+        is_apart = n in short or not any(head.get(n + 1, ""))
+        scores[n] = names - 0.2 * any(map(is_number, head[n])) - 0.1 * is_apart
     best = max(scores, key=scores.__getitem__, default=None)
     if best is not None and scores[best] > usual / 2:
         return best
@@ -129,9 +128,8 @@ def _names(names: list[str], table: pd.DataFrame, header: int) -> list[str]:
     if len(names) == width - 1:
         # R writes no name above its row names; other programs end each row with a separator.
         first, last = table.iloc[:, 0].str.strip(), table.iloc[:, -1].fillna("").str.strip() != ""
-        are_row_names = (
-            first.is_unique and not first.str.fullmatch(r"(-?\d*[.,]\d+)?", na=True).any()
-        )
+        is_measured = first.str.fullmatch(r"(-?\d*[.,]\d+)?", na=True).any()
+        are_row_names = first.is_unique and not is_measured
         if are_row_names and last.all():
             return ["", *names]
         if not last.any() or not (are_row_names or last.mean() > 0.5):
@@ -141,7 +139,7 @@ def _names(names: list[str], table: pd.DataFrame, header: int) -> list[str]:
             f"row {header} has {sum(map(bool, names))} names for rows of {width} cells, such as "
             f"row {table.index[0]}. Give each column a name, or set `header_row` or `separator`."
         )
-    if names[0].startswith("#") and all(map(is_number, *_rows(table.iloc[:1]).values())):
+    if names[0].startswith("#") and all(is_number(str(cell)) for cell in table.iloc[0]):
         return [names[0][1:] or "#", *names[1:width]]  # numpy.savetxt
     return names[:width]
 
@@ -151,9 +149,7 @@ def _without_blank_rows(table: pd.DataFrame, named_only: bool = False) -> pd.Dat
     for name, column in table.items():
         if not (named_only and is_nameless(str(name)) and name != ROW_NAMES):
             cells = column.loc[blank] if len(blank) < len(table) else column
-            blank = blank[
-                cells.isna() | cells.astype("string[pyarrow]").str.isspace().fillna(False)
-            ]
+            blank = blank[cells.isna() | cells.astype(TEXT).str.isspace()]
         if blank.empty:
             return table
     return table.drop(index=blank)
@@ -162,16 +158,16 @@ def _without_blank_rows(table: pd.DataFrame, named_only: bool = False) -> pd.Dat
 def _without_closing_lines(table: pd.DataFrame, uneven: Rows, may_drop: bool) -> pd.DataFrame:
     """Below the data there may be remarks: short rows without a number, or one cell of prose."""
     remarks = {}
-    for n, row in reversed(_rows(table.iloc[1:].tail(10)).items()):
-        if len(row) < 3 or {*row} - {row[0], ""} or " " not in row[0] or is_number(row[0]):
+    for n, cell in table.iloc[:, 0][:0:-1].items() if table.shape[1] > 2 else ():
+        if " " not in str(cell).strip() or is_number(cell) or table.loc[n].nunique() > 1:
             break
-        remarks[n] = row[0]
+        remarks[n] = cell
     table = table.drop(index=list(remarks)) if may_drop and remarks else table
     for n, row in uneven.items():
         if not may_drop or n < table.index.max() or any(is_number(cell.strip()) for cell in row):
             raise InputError(
                 f"row {n} ({', '.join(row)[:40]!r}) has {len(row)} cells, and the others have "
-                f"{table.shape[1]}. Mend that row, {_ROWS_ADVICE}"
+                f"{table.shape[1]}. Mend that row, or set the `separator` or `data_rows` option."
             )
         remarks[n] = row[0]
     if may_drop and remarks:

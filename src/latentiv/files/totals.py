@@ -13,6 +13,7 @@ from latentiv.files.cells import read_numbers
 _LABEL = re.compile(r"\s*(grand )?(totals?|sum|mean|average|median):?\s*", re.IGNORECASE)
 _EDGE = 8  # rows at either end: as many as pandas' `describe` writes
 _COLUMNS = 12  # enough to rule out a coincidence, and quick
+_CELLS = 1_000_000  # in a long table, fewer columns tell as much
 _SAMPLE = 1_000  # rows, from which the columns' spread is judged
 _CHANCE = 1e-5  # that an observation agrees as closely with a statistic of the others
 
@@ -30,7 +31,7 @@ def refuse_summary_rows(table: pd.DataFrame) -> None:
             labels = {row: column.iloc[row] for row in (0, rows - 1)}
             labels = {row: x for row, x in labels.items() if _LABEL.fullmatch(str(x))}
             found |= {row for row, x in labels.items() if (column == x).sum() == 1}
-    if spread := numbers[:: len(numbers) // _COLUMNS + 1]:
+    if spread := numbers[:: len(numbers) // np.clip(_CELLS // rows, 3, _COLUMNS) + 1]:
         found |= _statistics_among(np.column_stack([read_numbers(c)[0] for c in spread]), edge)
     if found:
         first = max((row + 1 for row in found if row < edge), default=0)
