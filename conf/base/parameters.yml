@@ -14,7 +14,9 @@ table:
   features: []
   outcome: null
   controls: []
-  clusters: null
+  clusters: null # one column, or a list of two
+  # What a file leaves ambiguous (docs/files.md): sheet, decimal, encoding, separator, header_row,
+  # data_rows, date_format, missing_values, numeric, categorical and feature_options.
   credentials: null # for a URL: an entry of conf/local/credentials.yml
 
 # The settings of LatentIV.

@@ -1,14 +1,20 @@
 import json
 import subprocess
 import sys
+import warnings
+from decimal import Decimal
 from unittest.mock import Mock
 
 import numpy as np
+import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from latentiv import LatentIV, files
+from latentiv import LatentIV, UnfamiliarFeaturesWarning, files
+from latentiv.cli import cli, main
 
 RESULT = ["estimate", "lower", "upper"]
 LINEAR = {"encoder": "linear", "second_stage": "linear", "latent_dim": 2}
@@ -224,3 +230,155 @@ def test_a_file_of_actions_gets_a_hint_and_a_far_one_a_warning(tmp_path, fitted,
     assert refused.exit_code == 1 and "add --do" in refused.stderr
     with pytest.warns(UserWarning, match="outside the training actions"):
         assert list(predict(model, path, "--do").columns) == RESULT
+
+
+def test_warnings_of_many_batches_come_once(tmp_path, fitted, predict, make_trial):
+    table = make_trial(60).assign(a=400)
+    table.loc[::2, "x1"] += 50
+    table.to_parquet(tmp_path / "far.parquet", row_group_size=10)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        predict(fitted[0] / "model", tmp_path / "far.parquet", "--do")
+        answers = predict(fitted[0] / "model", tmp_path / "far.parquet", "--distance")
+    assert sum("training actions" in str(warning.message) for warning in caught) == 1
+    (unfamiliar,) = (w.message for w in caught if w.category is UnfamiliarFeaturesWarning)
+    assert (unfamiliar.outside, unfamiliar.rows) == (30, 60)
+    assert list(answers["distance"] > 0) == [True, False] * 30
+
+
+def test_fit_says_what_it_read(tmp_path, invoke, fit_arguments, make_trial):
+    rows = np.arange(400)
+    table = make_trial().assign(
+        day=np.datetime64("2024-01-01") + rows % 90,
+        site=np.resize(["Bern", "NA", "Chur"], 400),
+        plot=[f"{row // 100}.{row % 20 + 1}" for row in rows],
+        week=rows % 31,
+    )
+    table.to_csv(tmp_path / "t.csv", index=False)
+    roles = "--controls", "day,site", "--clusters", "plot,week", "--no-mlflow"
+    arguments = fit_arguments(tmp_path / "out", *roles, file=tmp_path / "t.csv")
+    assert (
+        "`--missing-values` option; if not, name the column in `--categorical`"
+        in invoke(*arguments).stderr
+    )
+    printed = invoke(*arguments, "--categorical", "site").stdout
+    for line in [
+        "Read 400 rows of t.csv (rows 2 to 401)",
+        "'a', 'b', 'c': numbers",
+        "'day': dates from 2024-01-01 to 2024-03-30",
+        "'site': 3 labels ('Bern', 'Chur', 'NA')",
+        "'plot': 80 labels",
+    ]:
+        assert line in printed
+    library = LatentIV(**LINEAR).fit(
+        *(table.filter(like="x"), table["y"], table[["a", "b", "c"]]),
+        *(table[["day", "site"]], table[["plot", "week"]]),
+    )
+    expected = library.estimate_do(table, controls=table)[RESULT]
+    table.assign(day=table["day"].dt.date).astype({"site": "category"}).to_parquet(
+        tmp_path / "t.pq"
+    )
+    for file in ("t.csv", "t.pq"):
+        question = "--do", "--given", "controls", "--out", tmp_path / "p.csv"
+        assert invoke("predict", tmp_path / "out/model", tmp_path / file, *question).exit_code == 0
+        pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "p.csv"), expected)
+
+
+def test_a_feature_file_has_options_of_its_own(tmp_path, fitted, fit, make_trial):
+    table = make_trial().assign(id=range(400))
+    table[["id", "x1", "x2", "x3", "x4"]].to_csv(
+        tmp_path / "x.txt", sep=":", index=False, header=False
+    )
+    model = fit(
+        table,
+        *("--instruments", "a,b,c", "--outcome", "y", "--id", "id"),
+        *("--feature-file", tmp_path / "x.txt"),
+        *("--feature-options", "separator=:", "--feature-options", "header-row=0"),
+    )
+    np.testing.assert_allclose(
+        model.predict_do(table), LatentIV.load(fitted[0] / "model").predict_do(table)
+    )
+
+
+KEPT = {
+    "id": pa.array([1234567890123456789, 1234567890123456790, None, 7]),
+    "time": pa.array([0, 1, 2, None], pa.timestamp("ms", "Europe/Zurich")),
+    "note": pa.array([None, None, "=x", " y "]),
+    "day": pa.array([None, None, 1, 2], pa.date32()),
+    "flag": pa.array([None, None, True, False]),
+    "price": pa.array([None, None, Decimal("1.10"), Decimal("12345678901234567.25")]),
+    "group": pa.array(["p", "p", "q", None]).dictionary_encode(),
+}
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "xlsx"])
+def test_columns_kept_from_parquet_stay_as_they_came(tmp_path, fitted, invoke, make_trial, suffix):
+    rows, out = pa.table(make_trial(4).to_dict("list") | KEPT), tmp_path / f"out.{suffix}"
+    pq.write_table(rows, tmp_path / "rows.parquet", row_group_size=2)
+    arguments = fitted[0] / "model", tmp_path / "rows.parquet", "--keep", ",".join(KEPT)
+    assert invoke("predict", *arguments, "--out", out).exit_code == 0
+    if suffix == "parquet":
+        kept = pq.read_table(out, columns=list(KEPT))
+        assert kept.schema.types == [column.type for column in KEPT.values()]
+        assert kept.to_pydict() == rows.select(list(KEPT)).to_pydict()
+        assert pd.read_parquet(out)["id"][1] == 1234567890123456790
+        return
+    cells = (
+        openpyxl.load_workbook(out).active.values
+        if suffix == "xlsx"
+        else pd.read_csv(out, dtype=str, header=None).to_numpy()
+    )
+    _, first, second, _, last = cells
+    assert (first[0], second[0]) == ("1234567890123456789", "1234567890123456790")
+    assert pd.Timestamp(first[1]).isoformat() == "1970-01-01T01:00:00+01:00"
+    assert (last[2], last[5]) == (" y ", "12345678901234567.25")
+
+
+def test_columns_kept_from_text_stay_as_typed(tmp_path, fitted, predict, make_trial):
+    typed = {
+        "id": ["1234567890123456789", "", "007"],
+        "time": ["2024-01-01T10:00:00+01:00", "2024-06-01T10:00:00+02:00", ""],
+        "plot": ["1.10", "-1.1", "NA"],
+    }
+    make_trial(3).assign(**typed).to_csv(tmp_path / "rows.csv", index=False)
+    predict(fitted[0] / "model", tmp_path / "rows.csv", "--keep", "id,time,plot")
+    kept = pd.read_csv(tmp_path / "answers.csv", dtype=str, keep_default_na=False)
+    assert kept[list(typed)].to_dict("list") == typed
+
+
+def test_a_kept_column_that_is_empty_in_the_first_batch(
+    tmp_path, fitted, predict, make_trial, monkeypatch
+):
+    monkeypatch.setattr("latentiv.files.parquet.BATCH_ROWS", 2)
+    table = make_trial(4).assign(note=[None, None, 7, "redo"], n=[None, None, 1.5, 2])
+    table.to_excel(tmp_path / "rows.xlsx", index=False)
+    answers = predict(fitted[0] / "model", tmp_path / "rows.xlsx", "--keep", "note,n")
+    assert answers[["note", "n"]][2:].to_numpy().tolist() == [["7", 1.5], ["redo", 2]]
+
+
+def test_every_file_may_be_a_url(bucket, fitted, invoke, fit_arguments, make_trial):
+    table = make_trial().assign(id=range(400))
+    (bucket / "t.csv").write_text(table.drop(columns="x1").to_csv(index=False))
+    (bucket / "x.csv").write_text(table.filter(regex="x|id")[::-1].to_csv(index=False))
+    second = "--feature-file", bucket / "x.csv", "--id", "id"
+    result = invoke(*fit_arguments(bucket / "out", *second, "--no-mlflow", file=bucket / "t.csv"))
+    assert result.exit_code == 0, result.output
+    for part in (2, 10):
+        rows = table[:50] if part == 2 else table[50:]
+        (bucket / f"parts/site=01/{part}.parquet").write_bytes(rows.to_parquet(row_group_size=200))
+    expected = LatentIV.load(fitted[0] / "model").estimate(table)
+    for rows in ([bucket / "parts"], [bucket / "t.csv", *second]):
+        result = invoke("predict", bucket / "out/model", *rows, "--out", bucket / "p.csv")
+        assert result.exit_code == 0, result.output
+        with (bucket / "p.csv").open("rb") as answers:
+            pd.testing.assert_frame_equal(pd.read_csv(answers), expected)
+    for absent in ("lost.csv", "lost.parquet"):
+        result = invoke("predict", bucket / "out/model", bucket / absent, "--out", bucket / "p.csv")
+        assert result.exit_code == 1 and absent in result.stderr and "No such" in result.stderr
+
+
+def test_patterns_are_not_expanded_against_file_names_on_windows(monkeypatch):
+    monkeypatch.setattr(cli, "main", run := Mock())
+    monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
+    monkeypatch.setattr("logging.basicConfig", Mock())
+    main()
+    run.assert_called_once_with(windows_expand_args=False)

@@ -1,4 +1,5 @@
 import time
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -71,6 +72,17 @@ def test_a_cluster_gives_the_same_rows_in_order(
             assert invoke(*arguments, "--out", tmp_path / "out.parquet").exit_code == 0
         assert sum("answer_part" in task["key"] for task in stream.data) == 20
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), model.estimate(table))
+
+    table.assign(x1=table["x1"] + 50, a=400).to_parquet(
+        tmp_path / "rows.parquet", row_group_size=100
+    )
+    for options, message in [
+        ([], "2,000 of 2,000 rows"),
+        (["--do"], "outside the training actions"),
+    ]:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            invoke(*arguments, *options, "--out", tmp_path / "out.parquet")
+        assert sum(message in str(warning.message) for warning in caught) == 1
 
     table.drop(columns="x1").to_parquet(tmp_path / "rows.parquet")
     result = invoke(*arguments, "--out", tmp_path / "out.parquet")

@@ -134,3 +134,9 @@ def test_mixed_bit_depths_are_refused(tmp_path):
         Image.fromarray(np.ones((4, 4), dtype)).save(tmp_path / name)
     with pytest.raises(InputError, match=r"b\.png.*16-bit, and the first is.*8-bit"):
         read_images(["a.png", "b.png"], tmp_path)
+
+
+def test_images_beside_a_table_at_a_url(bucket):
+    pixels = np.arange(12, dtype=np.uint8).reshape(3, 4)
+    (bucket / "photos/a.png").write_bytes(imagecodecs.png_encode(pixels))
+    np.testing.assert_array_equal(read_images(["photos/a.png"], bucket)[0, 0], pixels)

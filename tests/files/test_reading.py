@@ -53,7 +53,7 @@ EXPORTS = {
     "R write.table": lambda t: as_csv(t, index=True, index_label=False, sep=" "),
     "quoted numbers": lambda t: as_csv(t, quoting=csv.QUOTE_ALL),
     "stray spaces": lambda t: as_csv(t).replace(",", " , "),
-    "trailing separator": lambda t: as_csv(t, lineterminator=",\n"),
+    "trailing separator": lambda t: as_csv(t).replace("\n", ",\n"),
     "typographic minus": lambda t: as_csv(t).replace("-", "\u2212"),
     "separate accents": lambda t: as_csv(t).replace("ü", "u\u0308", 1),
 }
@@ -218,7 +218,7 @@ LAYOUTS = {
     "qualtrics.csv": qualtrics,
     "closing line.csv": lambda t: as_csv(t) + "\nExported by the lab, all rights reserved\nEND\n",
     "padded closing line.csv": lambda t: as_csv(t) + "Source: the lab,,,\n",
-    "rows end in a separator.csv": lambda t: as_csv(t, lineterminator=",\n").replace("y,", "y", 1),
+    "rows end in a separator.csv": lambda t: as_csv(t).replace("\n", ",\n").replace("y,", "y", 1),
     "one remark.csv": lambda t: (
         "a,b,x,y\n" + as_csv(t.assign(remark=pd.Series({7: "redo"})), header=False)
     ),

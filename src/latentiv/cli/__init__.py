@@ -34,6 +34,7 @@ atexit.register(gc.freeze)
 
 
 def _in_command_words(message: str) -> str:
+    message = message.replace("`feature_distance`", "`--distance`")
     message = _KEYWORD.sub(lambda found: f"--{found[1].replace('_', '-')} {found[2]}", message)
     return _FILE_OPTION.sub(lambda found: f"`--{found[1].replace('_', '-')}`", message)
 
@@ -68,7 +69,7 @@ cli.add_command(study)
 
 
 def _show_warning(message: Warning | str, *_where: Any, **_more: Any) -> None:
-    logging.warning("%s", message)
+    logging.warning("%s", _in_command_words(str(message)))
 
 
 def main() -> None:

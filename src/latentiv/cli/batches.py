@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from latentiv import files
 from latentiv.cli.notices import Notice, gathering
-from latentiv.errors import InputError, MissingColumnError
+from latentiv.errors import InputError, MissingColumnError, UnfamiliarFeaturesWarning
 from latentiv.estimator.answers import Given
 from latentiv.estimator.latent_iv import LatentIV
 from latentiv.files import parquet
@@ -123,6 +123,8 @@ class Question:
         else:
             given: Given = "controls" if "controls" in self.given else None
             answer = self.model.estimate(x, controls, self.level, given)
+            if self.distance:
+                answer["distance"] = self.model.feature_distance(x)
         if clash := set(self.keep) & set(answer.columns):
             raise InputError(f"--keep cannot copy {clash.pop()!r}: a result has that name.")
         return pd.concat([batch.kept, answer.set_axis(rows.index)], axis="columns")
@@ -152,6 +154,7 @@ def _with_one_type(column: pd.Series) -> pd.Series:
 def answers(question: Question, scheduler: str | None) -> Iterator[pd.DataFrame]:
     """The answers for a file's rows, in their order. Each distinct warning is given once."""
     shown: set[Notice] = set()
+    rows = outside = 0
     try:
         pieces = question.pieces()
         for answer in (
@@ -159,8 +162,10 @@ def answers(question: Question, scheduler: str | None) -> Iterator[pd.DataFrame]
             if scheduler
             else (answer for piece in pieces for answer in question.answer(piece))
         ):
+            rows += len(answer.table)
+            outside += max((notice.outside for notice in answer.notices), default=0)
             for notice in answer.notices:
-                if notice not in shown:
+                if not notice.outside and notice not in shown:
                     shown.add(notice)
                     warnings.warn(notice.message, notice.category, stacklevel=1)
             yield answer.table
@@ -168,6 +173,8 @@ def answers(question: Question, scheduler: str | None) -> Iterator[pd.DataFrame]
         if question.do or question.given:
             raise
         raise InputError(f"{error} To predict from the instruments alone, add --do.") from error
+    if outside:
+        warnings.warn(UnfamiliarFeaturesWarning(outside, rows), stacklevel=1)
 
 
 def _on_cluster(question: Question, pieces: Iterable[Piece], scheduler: str) -> Iterator[Answer]:

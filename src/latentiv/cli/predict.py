@@ -25,9 +25,7 @@ from latentiv.core.locations import without_secrets
     multiple=True,
     help="Hold these at each row's values instead of averaging over them; features needs --do.",
 )
-@click.option(
-    "--distance", is_flag=True, help="With --do: add each action's distance from the data."
-)
+@click.option("--distance", is_flag=True, help="Add each row's distance from the training data.")
 @click.option(
     "--level",
     type=click.FloatRange(0, 1, min_open=True, max_open=True),
@@ -44,8 +42,8 @@ def predict(model: str, out: str, scheduler: str | None, **given: Any) -> None:
     MODEL is the `model` folder of `latentiv fit` or of `LatentIV.save`. Parquet is streamed, so it
     may be larger than memory.
     """
-    if not given["do"] and ("features" in given["given"] or given["distance"]):
-        raise click.UsageError("--given features and --distance describe actions, and need --do.")
+    if not given["do"] and "features" in given["given"]:
+        raise click.UsageError("--given features describes actions, and needs --do.")
     sources = filter(None, (given["path"], given["feature_file"]))
     if any(PurePath(out).is_relative_to(source) for source in sources):
         raise click.UsageError(

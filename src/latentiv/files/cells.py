@@ -36,7 +36,7 @@ def as_numbers(table: pd.DataFrame) -> pd.DataFrame:
 
 def numbers_of(column: pd.Series, role: str = "", advice: str = "") -> np.ndarray:
     """One column as float64, with NaN for its missing values."""
-    subject = f"Column {column.name!r}{role and f' of {role}'}"
+    subject = f"Column {column.name!r}" + f" of {role}" * (role not in ("", "y"))
     if column.dtype.kind in "cmM":
         what = "complex numbers" if column.dtype.kind == "c" else "dates or durations"
         raise InputError(f"{subject} holds {what}; convert it to real numbers.")
@@ -45,6 +45,8 @@ def numbers_of(column: pd.Series, role: str = "", advice: str = "") -> np.ndarra
         cells = column[unread].astype(str).str.strip()
         words = cells[[not is_number(cell) for cell in cells]]
         row, cell = next(iter((words if len(words) else cells).items()))
+        if Origin.of(column).untyped and row in (column.index[0], column.index[-1]):
+            advice += " If that row is not data, leave it out with the `data_rows` option."
         problem = (
             f"where a number is needed (such cells: {len(words):,}). Correct it, or leave the cell "
             f"empty if the value is missing.{advice}"
@@ -93,7 +95,7 @@ def as_labels(column: pd.Series) -> pd.Series:
     is_ordered = column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype)
     codes, found = pd.factorize(column, sort=is_ordered)
     names = [unicodedata.normalize("NFC", level_name(named.get(x, x))).strip() for x in found]
-    are_numbers = all(is_number(name) or name in MISSING for name in names)
+    are_numbers = all(is_number(x) or x in MISSING for x in names) and any(map(is_number, names))
     markers = (MISSING if are_numbers else _NEVER_A_LABEL) if origin.untyped else ()
     missing = {*markers, *origin.missing_values}
     levels = [name for name in dict.fromkeys(names) if name not in missing]
@@ -139,7 +141,9 @@ def _trimmed(text: pa.Array, origin: Origin) -> pa.Array:
 
 
 def _read_text(text: pa.Array, origin: Origin) -> tuple[np.ndarray, np.ndarray]:
-    numbers = plain_numbers(text, origin) or plain_numbers(text := _trimmed(text, origin), origin)
+    numbers: Any = plain_numbers(text, origin) or plain_numbers(
+        text := _trimmed(text, origin), origin
+    )
     if not numbers and (numbers := parse_numbers(text, origin)).null_count == len(text):
         words = pc.index_in(pc.utf8_lower(text), pa.array(list(TRUTH), text.type))
         numbers = pa.array(TRUTH.values()).take(words)

@@ -35,7 +35,8 @@ class Part(NamedTuple):
 
 def parts_of(place: Place) -> list[Part]:
     """The row groups in order, with part.2 before part.10, and one type for each column."""
-    found = files_under(place)
+    if not (found := files_under(place)):
+        place.stat()  # raises the reason, if it is absent
     if logs := [_LOGS[top] for name in found if (top := name.split("/")[0]) in _LOGS]:
         raise InputError(f"it is a {logs[0]} table, which keeps superseded rows. Export it first.")
     names = [name for name in found if not re.search("(^|/)[._]", name)]

@@ -47,7 +47,7 @@ def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: Location) ->
 def _write_stream(batches: Iterator[pd.DataFrame], path: Path, suffix: str) -> int:
     if suffix != ".parquet":
         batches = map(_defused, batches)
-    pieces = (pa.Table.from_pandas(batch, preserve_index=False) for batch in batches)
+    pieces = map(_as_arrow, batches)
     first = next(pieces, pa.table({}))
     if suffix == ".parquet":
         writer = pyarrow.parquet.ParquetWriter(path, first.schema)
@@ -63,6 +63,13 @@ def _write_stream(batches: Iterator[pd.DataFrame], path: Path, suffix: str) -> i
             writer.write_table(piece.cast(first.schema))
             rows += len(piece)
     return rows
+
+
+def _as_arrow(batch: pd.DataFrame) -> pa.Table:
+    """pandas needs its notes to read long ids beside a null, and fails on those of nested types."""
+    whole = batch.loc[:, [dtype.kind in "iu" for dtype in batch.dtypes]]
+    notes = pa.Schema.from_pandas(whole, preserve_index=False).metadata
+    return pa.Table.from_pandas(batch, preserve_index=False).replace_schema_metadata(notes)
 
 
 def _defused(batch: pd.DataFrame) -> pd.DataFrame:

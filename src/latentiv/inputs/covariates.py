@@ -17,7 +17,7 @@ from latentiv.errors import InputError, nearest
 from latentiv.files.cells import as_labels, level_name
 from latentiv.files.options import Origin
 from latentiv.inputs import dates, frames, roles
-from latentiv.inputs.rank import independent_columns, standardize
+from latentiv.inputs.rank import full_rank, standardize
 from latentiv.inputs.roles import is_category
 from latentiv.records import record
 
@@ -86,6 +86,7 @@ class CovariateSchema:
     kept: np.ndarray  # positions among their encoded columns
     center: np.ndarray
     scale: np.ndarray
+    mixing: np.ndarray | None = None  # conditions columns that nearly repeat earlier ones
 
     @property
     def names(self) -> list[str]:
@@ -154,7 +155,10 @@ class CovariateSchema:
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
         values = _encode(self.columns, frame, self.role)[:, self.kept]
-        return np.asarray((values - self.center) / self.scale)
+        return self.conditioned((values - self.center) / self.scale)
+
+    def conditioned(self, scaled: np.ndarray) -> np.ndarray:
+        return scaled if self.mixing is None else scaled @ self.mixing
 
 
 def learn_covariates(
@@ -174,7 +178,7 @@ def learn_covariates(
             "than the columns of instruments and controls, counting one per category level."
         )
     center, scale, varies = standardize(values, weights)
-    keep = independent_columns(values, weights, prior)
+    keep, mixing = full_rank(values, weights, prior)
 
     names = np.array([name for column in columns for name in column.encoded_names], dtype=object)
     owner = np.repeat(np.arange(len(columns)), [len(column.encoded_names) for column in columns])
@@ -197,8 +201,9 @@ def learn_covariates(
         kept=np.flatnonzero(keep[np.isin(owner, used)]),
         center=center[keep],
         scale=scale[keep],
+        mixing=mixing,
     )
-    return (values if keep.all() else values[:, keep]), schema, notes
+    return schema.conditioned(values if keep.all() else values[:, keep]), schema, notes
 
 
 def _encode(columns: Sequence[Covariate], frame: pd.DataFrame, role: str) -> np.ndarray:
