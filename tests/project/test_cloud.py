@@ -28,13 +28,15 @@ def cut_off_after(bucket, monkeypatch):
     """Lets that many uploads through, and fails the rest."""
     client = locate(str(bucket)).fs
 
-    def cut(uploads):
+    def cut(uploads, arrives=False):
         left, upload = iter(range(uploads)), client.put_file
 
         def put_file(*paths):
-            if next(left, None) is None:
+            is_cut = next(left, None) is None
+            if arrives or not is_cut:
+                upload(*paths)
+            if is_cut:
                 raise ConnectionError("the line is dead")
-            upload(*paths)
 
         monkeypatch.setattr(client, "put_file", put_file)
 
@@ -71,7 +73,15 @@ def test_a_broken_upload_keeps_the_earlier_model(bucket, cut_off_after, uploads)
     cut_off_after(uploads)
     with pytest.raises(OSError, match="the line is dead"):
         save_record({"value": 2}, f"{bucket}record")
-    assert load_record(bucket / "record") == {"value": 1} and len(files_under(bucket)) == 2
+    assert load_record(bucket / "record") == {"value": 1}
+
+
+def test_an_upload_whose_answer_is_lost_leaves_a_whole_model(bucket, cut_off_after):
+    save_record({"value": 1}, f"{bucket}record")
+    cut_off_after(1, arrives=True)
+    with pytest.raises(OSError, match="the line is dead"):
+        save_record({"value": 2}, f"{bucket}record")
+    assert load_record(bucket / "record") == {"value": 2}
 
 
 @pytest.mark.parametrize("uploads", [1, 2])

@@ -141,6 +141,7 @@ def test_the_logged_model_matches_names_as_the_command_line_does(analysis, load_
             loaded.predict(data, params=params)
 
 
+@pytest.mark.filterwarnings("error::latentiv.errors.FailedCheckWarning")
 def test_a_logged_model_with_a_failed_check_says_so(
     folder, invoke, fit_arguments, make_trial, mlflow_runs, load_logged, analysis, caplog
 ):
@@ -152,7 +153,9 @@ def test_a_logged_model_with_a_failed_check_says_so(
     caplog.clear()
     loaded = load_logged(mlflow_runs(folder)[1][-1])
     assert loaded.metadata.metadata["verdict"] == "fail"
-    assert caplog.messages.count(loaded.metadata.metadata["headline"]) == 1
+    loaded.predict(table)
+    headline = loaded.metadata.metadata["headline"]
+    assert caplog.messages.count(headline) == 1
 
 
 def test_levels_that_mlflow_cannot_spell_keep_metrics_of_their_own(folder):

@@ -41,7 +41,7 @@ class ParameterHook:
 
 def _moved(entry: dict[str, Any], storage: Storage) -> dict[str, Any]:
     """One of latentiv's entries under `storage.url`, unless it names a place of its own."""
-    path, is_ours = entry.get("filepath", ""), entry["type"].startswith("latentiv.")
+    path, is_ours = entry.get("filepath", ""), entry.get("type", "").startswith("latentiv.")
     if not is_ours or is_url(path) or Path(path).is_absolute():
         return entry
     credentials = {"credentials": storage.credentials} if storage.credentials else {}

@@ -50,7 +50,11 @@ class Sources(BaseModel):
         for name in ("path", "feature_file"):
             if source := getattr(self, name):
                 with reaching(place := self.locate(source)):
-                    parts = {part: _stamp(file) for part, file in files_under(place).items()}
+                    parts = {
+                        part: _stamp(file)
+                        for part, file in files_under(place).items()
+                        if not Path(part).name.startswith(".")  # such as a file browser's notes
+                    }
                 if parts:
                     digest = hashlib.sha256(repr(sorted(parts.items())).encode()).hexdigest()
                     stamps[name] = parts.get("") or f"{len(parts)} files, digest {digest[:16]}"

@@ -14,6 +14,7 @@ import shutil
 import zlib
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -103,7 +104,8 @@ def _write(tree: Any, arrays: dict[str, np.ndarray], folder: Place) -> None:
                 save_file(arrays, draft)
                 shutil.copymode(temporary, draft)  # safetensors makes its files private
     except (OSError, SafetensorError) as error:
-        remove_file(arrays_file)
+        if isinstance(arrays_file, Path):  # an upload may have arrived although its answer did not
+            remove_file(arrays_file)
         if isinstance(error, OSError):
             raise
         raise OSError(f"Could not write to {folder}: {error}") from error

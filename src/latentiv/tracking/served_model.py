@@ -1,6 +1,7 @@
 """The code of the MLflow model. MLflow copies this file and runs it to load the model."""
 
 import logging
+import warnings
 from typing import Any
 
 import pandas as pd
@@ -14,11 +15,14 @@ class ServedModel(PythonModel):
     def load_context(self, context: Any) -> None:
         # Imported late, so that logging the model, which runs this file, stays quick.
         from latentiv import LatentIV
+        from latentiv.errors import FailedCheckWarning
 
         self.model = LatentIV.load(context.artifacts["model"])
         checks = self.model.checks_
         if checks and checks.verdict == "fail":
             logging.getLogger("latentiv").warning(checks.headline)
+            # The first request would say it again.
+            warnings.filterwarnings("ignore", "", FailedCheckWarning, r"latentiv\.tracking\.")
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         from latentiv.tracking.requests import answer
