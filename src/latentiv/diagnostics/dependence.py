@@ -57,7 +57,9 @@ def _scores(rows: Rows, model: CausalModel) -> Array:
     index = np.concatenate([model.predictor(points) for points in blocks])
     confounding = np.concatenate([model.predictor.total("v", points) for points in blocks])
     error = sample.y - link.mean(index) + link.derivative(index) * confounding
-    moved = whiten((rows.z - rows.v) / rows.z.std(0), sample.c, sample.weights)
+    # Not given the controls: small fixed effects would make their rows' products alike.
+    moved = model.first_stage.mean(sample.a, sample.c, averaged=True) / rows.z.std(0)
+    moved = whiten(moved, sample.c[:, :0], sample.weights)
     scores = np.column_stack([np.ones(len(rows)), moved]) * error[:, None]
     return scores - scores.mean(0)
 

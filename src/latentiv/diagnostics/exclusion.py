@@ -37,6 +37,9 @@ def check(held_out: HeldOut) -> Check:
     confounding = model.predictor.total("v", points)
     confounding *= model.outcome.link.derivative(model.predictor(points))
     error = held_out.outcome_error + held_out.v @ regress(held_out.v, confounding, sample.weights)
+    if model.slopes is not None:  # many instruments bias 2SLS, which is no fault of theirs
+        shift = model.slopes.shift
+        error -= held_out.z @ model.components.axes[:, -len(shift) :] @ shift
 
     test = moment_test(
         error[:, None], a, np.hstack([moving, sample.c]), sample.weights, held_out.groups

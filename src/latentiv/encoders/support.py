@@ -14,11 +14,12 @@ from latentiv.records import record
 # Another device or unit shows in any few hundred columns. These bound the cost and a model's size.
 _WATCHED, _FITTED_ROWS, _SCALED_CELLS = 256, 4_000, 4_000_000
 _LEAST_REACH = 3.0  # standard deviations apart from the latents, which say nothing yet
+_LEAST_NOISE = 1e-4  # of a column's variance, so that coarser rounding is no other device
 _ROUNDING = 1.0001  # keeps a training row at zero in any batch
 
 
 class Novelty(NamedTuple):
-    """`distance` is in sds. `foreign` is the share of a row's noise that no training row had."""
+    """`distance` is in sds, and `foreign` how much of a row's reading is in doubt, from 0 to 1."""
 
     distance: Array
     foreign: Array
@@ -52,14 +53,18 @@ class FeatureSupport:
         columns = fit_columns(few).warped
         scaled = np.nan_to_num(columns(few))
         factors = Factors.fit(scaled, rng)
-        latent_axes = np.linalg.qr(factors.whiten(scaled)[0].T @ Scaler.fit(z)(z[fitted]))[0]
+        white, _ = factors.whiten(scaled, _LEAST_NOISE)
+        latent_axes = np.linalg.qr(white.T @ Scaler.fit(z)(z[fitted]))[0]
         support = cls(cells, watched, columns, factors, latent_axes, np.zeros(3))
         reach = _ROUNDING * support._sizes(x).max(1)
-        return replace(support, reach=np.maximum(reach, [0, 0, _LEAST_REACH]))
+        return replace(support, reach=np.maximum(reach, [1.0, 1.0, _LEAST_REACH]))
 
     def novelty(self, x: Array) -> Novelty:
         sizes = self._sizes(x)
-        foreign = 1 - (self.reach[2] / np.maximum(sizes[2], self.reach[2])) ** 2
+        _, in_all, apart = self.reach[:, None] / np.maximum(sizes, self.reach[:, None])
+        # Noise that no training row had may be in the latents as well. Far latents may be real, so
+        # there the doubt is only the part of them that lies outside.
+        foreign = np.maximum(1 - apart**2, (1 - in_all) ** 2)
         return Novelty((sizes - self.reach[:, None]).max(0).clip(0), foreign)
 
     def _sizes(self, x: Array) -> Array:
@@ -67,7 +72,8 @@ class FeatureSupport:
         for rows in chunks(len(x), 8 * width):
             flat = x[rows].reshape(-1, width)
             scaled = self.columns(flat[:, self.watched])
-            white, rest = self.factors.whiten(self.factors.repair(scaled, self.columns.continuous))
+            repaired = self.factors.repair(scaled, self.columns.continuous)
+            white, rest = self.factors.whiten(repaired, _LEAST_NOISE)
             squares = (white**2).sum(1) + rest
             apart = np.maximum(squares - ((white @ self.latent_axes) ** 2).sum(1), 0)
             sizes[:, rows] = np.abs(self.cells(flat)).max(1), np.sqrt(squares), np.sqrt(apart)

@@ -9,6 +9,7 @@ import numpy as np
 from latentiv.core.sample import Array, chunks
 from latentiv.encoders.base import Encoder
 from latentiv.encoders.decoder import Decoder
+from latentiv.encoders.identity import IdentityEncoder
 from latentiv.encoders.support import FeatureSupport, Novelty
 from latentiv.inference.averaging import Mean, mean_by_row, mean_of_sum
 from latentiv.inference.direct import DirectRegression, Prediction
@@ -182,7 +183,7 @@ class CausalModel:
 
     def _unread(self, f: Array, read: Novelty | None, gain: Array) -> Array | float:
         """A misread row may only seem to lie where a curved link is flat."""
-        if read is None:
+        if read is None or isinstance(self.encoder, IdentityEncoder):
             return 0.0
         typical = self.outcome.link.derivative(self.reference.mean_design @ self.outcome.coef)
         return self.components.unread(f, read.foreign) * np.maximum(gain[:, 0], typical) ** 2

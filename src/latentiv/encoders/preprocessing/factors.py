@@ -71,12 +71,12 @@ class Factors:
             values[rows] = np.where(missing | outliers, expected, seen)
         return values
 
-    def whiten(self, values: Array) -> tuple[Array, Array]:
+    def whiten(self, values: Array, least_noise: float) -> tuple[Array, Array]:
         """Each row's components in sds, and its squared distance in all other directions."""
         centred = values - self.mean
         along = centred @ self.axes
         across = np.maximum((centred**2).sum(1) - (along**2).sum(1), 0)
-        return along / np.sqrt(self.variances + _LEAST_NOISE), across / self._noise
+        return along / np.sqrt(self.variances + least_noise), across / max(self.rest, least_noise)
 
     @property
     def _noise(self) -> float:
