@@ -34,7 +34,8 @@ def slope(z, y, a, stage="auto", level=0.95, **more):
 def test_one_instrument_gives_the_anderson_rubin_set(rng, stage, level):
     z, y, a = weak_study(rng, 1, 16)
     ours = slope(z, y, a, stage, level)
-    (theirs,) = inverse_anderson_rubin_test(a, z[:, None], y, alpha=1 - level)._boundaries()
+    quadric = inverse_anderson_rubin_test(a, z[:, None], y, alpha=1 - level)
+    theirs = np.sort(np.roots([quadric.A[0, 0], quadric.b[0], quadric.c]))
     assert_allclose([ours.lower, ours.upper], theirs, atol=0.04 * np.ptp(theirs))
     assert ours.estimate - ours.lower > 1.2 * (ours.upper - ours.estimate)
     _, p_value = anderson_rubin_test(a, z[:, None], y, np.zeros(1))

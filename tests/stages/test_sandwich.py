@@ -75,7 +75,7 @@ def test_an_arm_of_one_row_is_as_unsure_as_one_row(rng):
     model = LatentIV().fit(z, y + 4 * (arm == "rare") - y[0] * (arm == "rare"), arm)
     lower, upper = model.predict_do_interval(["rare"])
     assert (upper - lower)[0] / 2 == pytest.approx(1.96 * 3, rel=0.1)
-    assert model.best_action().action.iloc[0] != "rare"
+    assert model.best_action().action[0] != "rare"
 
 
 def test_an_arm_without_events_has_room_for_some(rng):

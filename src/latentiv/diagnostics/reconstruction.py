@@ -61,3 +61,16 @@ def check(held_out: HeldOut) -> Check:
     if about_y.p_value < CORRECTED_LEVEL and about_y.largest > RULE.matters:
         return replace(kept, meaning=f"{kept.meaning} {_OTHER_CAUSE}")
     return kept
+
+
+def _summarise(x: Array, count: int, rng: np.random.Generator) -> Array:
+    """At most `count` uncorrelated combinations that span the features' main variation."""
+    scaler = Scaler.fit(x)
+    flat = np.concatenate(
+        [np.clip(scaler(x[rows]), -5, 5, dtype=np.float32) for rows in chunks(len(x), x[0].size)]
+    )
+    if flat.shape[1] > count:
+        sketch = flat.T @ rng.standard_normal((len(flat), count), dtype=np.float32)
+        flat = flat @ np.linalg.qr(sketch)[0]
+    centred = flat - flat.mean(0, dtype=float)
+    return centred @ whitener(centred.T @ centred / len(centred), floor=1e-8)
