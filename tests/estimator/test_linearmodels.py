@@ -76,4 +76,4 @@ def test_the_defaults_give_a_sensible_return_to_schooling(name):
     lower, upper = np.ravel(model.effect_interval([12], [13]))
     assert abs(model.effect([12], [13])[0] - slope) < 1.5 * stderr
     assert lower < slope < upper
-    assert 2 * stderr < upper - lower < 16 * stderr
+    assert 0.85 < (upper - lower) / (2 * 1.96 * stderr) < 1.3

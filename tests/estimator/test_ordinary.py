@@ -222,8 +222,8 @@ def test_intervals_cover_and_checks_pass(preset):
         lower, upper = model.predict_do_interval(truth.tried.a, controls=truth.tried.c, level=0.8)
         actions.append(np.mean((lower < truth.tried.mean) & (truth.tried.mean < upper)))
         failed += model.checks_.verdict == "fail"
-    assert 0.68 < np.mean(effects) < 0.92 and 0.68 < np.mean(actions) < 0.92
-    assert failed <= 8
+    assert 0.7 < np.mean(effects) < 0.9 and 0.75 < np.mean(actions) < 0.87
+    assert failed <= 4
 
 
 @pytest.mark.parametrize("never_offered", [0, 2])

@@ -1,5 +1,7 @@
 """Seeded property-based tests: what must not matter, and what may never happen."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -22,14 +24,37 @@ def answers(model, X, A):
     return np.c_[model.estimate(X), model.estimate_do(A).drop(columns="distance")]
 
 
+def agree_within_intervals(found, expected):
+    """A column's sign or place changes a network's random start, as another seed would."""
+    for estimate in (0, 3):
+        margin = np.median(expected[:, estimate + 2] - expected[:, estimate])
+        assert np.sqrt(np.mean((found - expected)[:, estimate] ** 2)) < margin / 2
+
+
+@pytest.fixture(
+    scope="module", params=["linear", "observed", pytest.param("hidden", marks=pytest.mark.slow)]
+)
+def estimator(request, linear, draw):
+    """Makes a model; the study that it reads, its fit, and a test that two answers agree."""
+    make, columns, agree = {
+        "linear": (linear, 5, partial(assert_allclose, atol=1e-4)),
+        "observed": (LatentIV, 2, partial(assert_allclose, atol=1e-4)),
+        "hidden": (partial(LatentIV, effort="quick"), 5, agree_within_intervals),
+    }[request.param]
+    study = draw()
+    study = study.but(X=study.X.iloc[:, :columns])
+    return make, study, study.fit(make()), agree
+
+
 @seeded
 @given(st.lists(scales, min_size=9, max_size=9), st.lists(offsets, min_size=9, max_size=9))
-def test_units_do_not_matter(linear, draw, fitted, scale, offset):
-    study, unit = draw(), abs(scale[8])
-    X, A = (study.X + offset[:5]) * scale[:5], (study.A + offset[5:8]) * scale[5:8]
-    model = linear().fit(X, (study.y + offset[8]) * unit, instruments=A)
+def test_units_do_not_matter(estimator, scale, offset):
+    (make, study, fitted, agree), unit = estimator, abs(scale[8])
+    own = slice(study.X.shape[1])
+    X, A = (study.X + offset[own]) * scale[own], (study.A + offset[5:8]) * scale[5:8]
+    model = make().fit(X, (study.y + offset[8]) * unit, instruments=A)
     found = answers(model, X, A) / unit - offset[8]
-    assert_allclose(found, answers(fitted, study.X, study.A), atol=1e-4)
+    agree(found, answers(fitted, study.X, study.A))
     assert_allclose(
         model.action_distance(2 * A - A.mean()),
         fitted.action_distance(2 * study.A - study.A.mean()),
@@ -43,13 +68,15 @@ def test_units_do_not_matter(linear, draw, fitted, scale, offset):
     st.permutations(range(3)),
     st.lists(st.text(max_size=6), min_size=9, max_size=9, unique=True),
 )
-def test_column_order_and_names_do_not_matter(linear, draw, fitted, features, instruments, names):
-    study = draw()
-    X = study.X.iloc[:, features].set_axis(names[:5], axis="columns")
+def test_column_order_and_names_do_not_matter(estimator, features, instruments, names):
+    make, study, fitted, agree = estimator
+    features = [position for position in features if position < study.X.shape[1]]
+    X = study.X.iloc[:, features].set_axis(names[: len(features)], axis="columns")
     A = study.A.iloc[:, instruments].set_axis(names[5:8], axis="columns")
-    model = linear().fit(X, study.y.rename(names[8]), instruments=A)
-    assert_allclose(answers(model, X, A), answers(fitted, study.X, study.A), atol=1e-4)
-    assert_allclose(model.summary().actions, fitted.summary().actions.iloc[instruments], atol=1e-2)
+    model = make().fit(X, study.y.rename(names[8]), instruments=A)
+    agree(answers(model, X, A), answers(fitted, study.X, study.A))
+    ours, theirs = (m.summary().actions[["estimate", "lower", "upper"]] for m in (model, fitted))
+    assert_allclose(ours, theirs.iloc[instruments], atol=1e-2)
 
 
 def spoil_one(values, cell):

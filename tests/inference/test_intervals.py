@@ -21,7 +21,7 @@ def test_an_observed_treatments_intervals_have_their_nominal_coverage(rng):
         model = LatentIV(encoder="identity", effort="quick").fit(a + v, y, instruments=a)
         lower, upper = model.predict_do_interval([1.0], level=0.8)
         covered.append(lower[0] < 2 < upper[0])
-    assert 0.7 < np.mean(covered) < 0.9
+    assert 0.73 < np.mean(covered) < 0.87
 
 
 def test_intervals_widen_as_an_action_leaves_the_data():
@@ -59,16 +59,16 @@ def test_the_return_to_schooling_agrees_with_two_stage_least_squares(table, inst
 @pytest.mark.slow
 def test_learned_latents_intervals_cover_without_being_vast():
     covered, widths = [], []
-    for seed, preset in enumerate(["confounded", "growing", "nuisance", "wild_cells"] * 6):
+    for seed, preset in enumerate(["confounded", "growing", "nuisance", "wild_cells"] * 4):
         observed, truth = simulate(Design(preset=preset, rows=3_000, shifts=()), seed)
-        model = LatentIV(effort="quick").fit(observed.x, observed.y, instruments=observed.a)
+        model = LatentIV().fit(observed.x, observed.y, instruments=observed.a)
         answers = model.estimate(truth.test.x), model.estimate_do(truth.unseen.a)
         for answer, true in zip(answers, (truth.test.effect, truth.unseen.mean), strict=True):
             covered.append(((answer["lower"] < true) & (true < answer["upper"])).mean())
             error = np.sqrt(((answer["estimate"] - true) ** 2).mean())
             widths.append((answer["upper"] - answer["estimate"]).median() / error)
-    assert np.reshape(covered, (-1, 2)).mean(0).min() > 0.85
-    assert 1.3 < np.median(widths) < 3.5
+    assert np.reshape(covered, (-1, 2)).mean(0).min() > 0.9
+    assert 1.5 < np.median(widths) < 2.6
 
 
 def test_noisy_features_do_not_widen_a_straight_effect_of_an_action(rng):

@@ -35,26 +35,24 @@ def diagnose(
     """Run every check on the rows whose latents come from an encoder that did not see them."""
     latents = latents.for_checks()
     unseen = int(latents.unseen.sum())
-    checks = {"dependence": dependence.check(sample, latents.z, model)}
-    strength: tuple[float, ...] = ()
+    independent, sample = dependence.check(sample, latents.z, model)
+    checks, strength = {"dependence": independent}, tuple[float, ...]()
     if unseen >= min(FEWEST_ROWS, len(sample)):
         wide = expanded(sample, model.first_stage.chosen)
         checks["relevance"], strength = relevance.check(wide, latents)
-    if checks["dependence"].verdict == "fail":
-        reason = "Not tested: dependent rows would fail it by chance. Pass `clusters` first."
-    elif unseen < FEWEST_ROWS:
+    if unseen < FEWEST_ROWS:
         reason = f"Not tested: it takes {FEWEST_ROWS} rows that the encoder did not train on."
         if len(sample) >= FEWEST_ROWS:
             reason += ' Use encoder="auto", which holds rows out.'
-    else:
-        held_out = HeldOut.gather(sample, latents, model, context)
-        checks |= {
-            "linearity": linearity.check(held_out),
-            "independence": independence.check(held_out),
-            "exclusion": exclusion.check(held_out),
-            "reconstruction": reconstruction.check(held_out),
-            "stability": stability.check(held_out),
-            "backtest": backtest.check(held_out, second_stage_method),
-        }
-        return Diagnostics(checks, strength, unseen)
-    return Diagnostics(dict.fromkeys(QUESTIONS, not_applicable(reason)) | checks, strength, unseen)
+        untested = dict.fromkeys(QUESTIONS, not_applicable(reason))
+        return Diagnostics(untested | checks, strength, unseen)
+    held_out = HeldOut.gather(sample, latents, model, context)
+    checks |= {
+        "linearity": linearity.check(held_out),
+        "independence": independence.check(held_out),
+        "exclusion": exclusion.check(held_out),
+        "reconstruction": reconstruction.check(held_out),
+        "stability": stability.check(held_out),
+        "backtest": backtest.check(held_out, second_stage_method),
+    }
+    return Diagnostics(checks, strength, unseen)

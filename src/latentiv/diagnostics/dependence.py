@@ -3,21 +3,20 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 from scipy.special import chdtrc
 
+from latentiv.core.clusters import copies, some_features
 from latentiv.core.sample import Array, Sample, chunks
 from latentiv.diagnostics.verdicts import Check, Rule, not_applicable
 from latentiv.inference.model import CausalModel
-from latentiv.linalg import whiten
+from latentiv.linalg import residualise, whiten
+from latentiv.stages.first_stage import expanded
 from latentiv.stages.terms import Rows
 
 _FEWEST_ROWS, _MOST_ROWS = 50, 50_000
+_BLOCKS = 25  # of neighbours: long enough to be independent, and enough for a test
 _SORTED = 0.9  # of a column's steps that go one way, in a file that was sorted by it
-_FEW_COPIES = 0.05  # of the distinct rows
-_BY_CHANCE = 0.2  # of the rows that shuffling sets apart, the most that copies leave apart
 _SORT_COLUMNS = 200  # bounds the cost; a learned latent follows the features that matter
-_KEY_COLUMNS = 8  # rows that agree in so many features and in all else are copies
 
 RULE = Rule(
     matters=0.3,
@@ -35,19 +34,22 @@ _COPIES = replace(
 )
 
 
-def check(sample: Sample, z: Array, model: CausalModel) -> Check:
+def check(sample: Sample, z: Array, model: CausalModel) -> tuple[Check, Sample]:
+    """The check, and if it fails the sample with clusters, so that no other takes the blame."""
     if sample.clusters is not None:
-        return not_applicable("Not tested: the intervals allow for dependence within the clusters.")
+        return not_applicable("Not needed: the intervals allow for the clusters."), sample
     if len(sample) < _FEWEST_ROWS:
-        return not_applicable(f"Not tested: it takes {_FEWEST_ROWS} rows.")
-    if copies := _share_of_copies(sample):
-        return _COPIES.judge(copies, 0.0)
-    first = sample.take(slice(_MOST_ROWS))
-    z = z[:_MOST_ROWS]
-    if _is_sorted(np.column_stack([first.y, z, _some_features(first, _SORT_COLUMNS)])):
-        return not_applicable("Not tested: the rows are sorted by the outcome or by a feature.")
-    rows = Rows.of(first, z, z - model.first_stage.mean(first.a, first.c))
-    return RULE.judge(*_serial_share(_scores(rows, model)))
+        return not_applicable(f"Not tested: it takes {_FEWEST_ROWS} rows."), sample
+    first, z = sample.take(slice(_MOST_ROWS)), z[:_MOST_ROWS]
+    if (labels := copies(sample)) is not None:
+        found = _COPIES.judge(1 - (labels.max() + 1) / len(sample), 0.0)
+    elif _is_sorted(np.column_stack([first.y, z, some_features(first, _SORT_COLUMNS)])):
+        found = not_applicable("Not tested: the rows are sorted by the outcome or by a feature.")
+    else:
+        rows = Rows.of(first, z, z - model.first_stage.mean(first.a, first.c))
+        found = RULE.judge(*_serial_share(_scores(rows, model)))
+        labels = np.arange(len(sample)) * _BLOCKS // len(sample)
+    return found, replace(sample, clusters=labels) if found.verdict == "fail" else sample
 
 
 def _scores(rows: Rows, model: CausalModel) -> Array:
@@ -57,6 +59,9 @@ def _scores(rows: Rows, model: CausalModel) -> Array:
     index = np.concatenate([model.predictor(points) for points in blocks])
     confounding = np.concatenate([model.predictor.total("v", points) for points in blocks])
     error = sample.y - link.mean(index) + link.derivative(index) * confounding
+    # In a file that is sorted by arm, an arm's direct effect would look like dependence.
+    exogenous = expanded(sample, model.first_stage.chosen).exogenous[:, :-1]
+    error = residualise(error, exogenous, sample.weights)
     # Not given the controls: small fixed effects would make their rows' products alike.
     moved = model.first_stage.mean(sample.a, sample.c, averaged=True) / rows.z.std(0)
     moved = whiten(moved, sample.c[:, :0], sample.weights)
@@ -87,30 +92,3 @@ def _is_sorted(columns: Array) -> bool:
     steps = np.sign(np.nan_to_num(np.diff(columns, axis=0)))
     moves = np.abs(steps).sum(0)
     return bool(((np.abs(steps.sum(0)) >= (2 * _SORTED - 1) * moves) & (moves > 0)).any())
-
-
-def _some_features(sample: Sample, most: int) -> Array:
-    flat = sample.x.reshape(len(sample), -1)
-    return flat[:, :: -(-flat.shape[1] // most)]
-
-
-def _share_of_copies(sample: Sample) -> float:
-    """Rows that repeat another in everything, if coarse values cannot explain them.
-
-    Copies that agree in the outcome agree in the rest, and the reverse. Coarse rows don't: there,
-    shuffling the outcome hardly adds to the number of distinct rows.
-    """
-    features = _some_features(sample, _KEY_COLUMNS)
-    rest = pd.util.hash_pandas_object(pd.DataFrame(np.hstack([features, sample.a])), index=False)
-    keys = [pd.factorize(values)[0] for values in (rest, sample.y)]
-    whole = pd.factorize(keys[0] * len(sample) + keys[1])[0]
-    repeats = np.bincount(whole)
-    # One common row, such as a zero in everything, is no sign of copying.
-    if np.mean(repeats > 1) < _FEW_COPIES:
-        return 0.0
-    shuffled = np.random.default_rng(0).permutation(keys[1])
-    by_chance = len(pd.unique(keys[0] * len(sample) + shuffled))
-    known = max(key.max() for key in keys) + 1
-    if len(repeats) - known >= _BY_CHANCE * (by_chance - known - np.sqrt(_FEWEST_ROWS)):
-        return 0.0
-    return 1 - len(repeats) / len(sample)

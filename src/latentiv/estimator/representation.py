@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from latentiv.core.clusters import without_harmless_labels
+from latentiv.core.clusters import with_real_dependence
 from latentiv.core.layers import Scaler
 from latentiv.core.moments import kernel_features
 from latentiv.core.sample import Array, Context, Sample, some_rows
@@ -41,7 +41,7 @@ _MISSED_VARIANCE = 0.02  # of the features, from which a term points to a latent
 
 def learn_with_terms(method: EncoderMethod, sample: Sample, context: Context) -> Representation:
     required = assignment_terms(sample, context)
-    sample = without_harmless_labels(sample)
+    sample = with_real_dependence(sample)
     if (observed := _as_treatment(sample, context, required)) is not None:
         return observed
     try:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from latentiv.core.clusters import without_harmless_labels
+from latentiv.core.clusters import with_real_dependence
 from latentiv.core.identification import check_relevance
 from latentiv.core.sample import Array, Context, Sample
 from latentiv.core.threads import sparing_threads
@@ -38,7 +38,7 @@ def learn_representation(
     if context.chooses_terms and isinstance(encoder, Auto):
         representation = learn_with_terms(encoder, sample, context)
     else:
-        representation = encoder.fit(without_harmless_labels(sample), context)
+        representation = encoder.fit(with_real_dependence(sample), context)
     _require_finite(representation.latents.z, "encoder")
     return representation
 
@@ -54,7 +54,7 @@ def fit_first_stage(latents: Latents, sample: Sample, context: Context) -> First
         checked = latents.for_checks()
         rows = checked.unseen if 0 < checked.unseen.sum() < len(sample) else slice(None)
         wide = replace(expanded(sample, terms or ()), x=checked.z)
-        check_relevance(without_harmless_labels(wide).take(rows))
+        check_relevance(with_real_dependence(wide).take(rows))
     return FirstStage.fit(latents.z, sample, terms)
 
 

@@ -32,6 +32,10 @@ _PLAIN_ERRORS = (
     "The treatments' stderr and t are the conventional ones. Their p-values and intervals also "
     "allow for weak or many instruments, few clusters and many controls."
 )
+_UNBOUNDED = (
+    "An unbounded interval means that the instruments may not move the treatment at all, so an "
+    "effect of any size fits. A small p-value then still speaks against an effect of zero."
+)
 
 
 class Summary(str):
@@ -79,6 +83,8 @@ def summarize(fitted: Fitted, level: float) -> Summary:
     notes = [estimand] if estimand else []
     if fitted.model.outcome.plain_stderr is not None:
         notes.append(_PLAIN_ERRORS)
+    if np.isinf(treatments[["lower", "upper"]]).any(axis=None):
+        notes.append(_UNBOUNDED)
     notes += [
         f"Terms of the {stage.replace('_', ' ')}, beyond lines: {_listed(terms[stage])}."
         for stage in ("first_stage", "second_stage")

@@ -45,25 +45,27 @@ def full_rank(
     Also a matrix that conditions the kept columns, if some nearly repeat earlier ones, as the
     powers of calendar years do.
     """
+    varies, mixing = values.any(0), None
     sure = _independent(values, weights, prior, _WELL_CONDITIONED)
-    if (sure == values.any(0)).all():
+    if (sure == varies).all():
         return sure, None
-    mixing, basis = np.eye(len(sure)), sure.copy()
-    for j in np.flatnonzero(~sure & values.any(0)):
-        earlier = mixing[:, :j][:, basis[:j]]
-        design, own = values @ earlier, mixing[:, j].copy()
+    for j in np.flatnonzero(varies):
+        if sure[j]:
+            continue
+        so_far = np.eye(len(sure)) if mixing is None else mixing
+        earlier, own = so_far[:, :j][:, sure[:j]], so_far[:, j].copy()
+        design = values @ earlier
         for _ in range(2):  # the second pass removes the first one's rounding
             own -= earlier @ regress(design, values @ own, weights)
         variance = np.average((values @ own) ** 2, weights=weights)
-        is_tiny = _EXACT < variance <= OWN_VARIANCE
-        if OWN_VARIANCE < variance < _WELL_CONDITIONED or (
-            is_tiny and _is_power(values @ own, values[:, :j][:, sure[:j]])
-        ):
-            mixing[:, j], basis[j] = own / np.sqrt(variance), True
-    if (basis == sure).all():
+        is_power = _EXACT < variance <= OWN_VARIANCE and _is_power(values @ own, design)
+        if is_power or OWN_VARIANCE < variance < _WELL_CONDITIONED:
+            mixing = so_far
+            mixing[:, j] = own / np.sqrt(variance)
+            sure = _independent(values @ mixing, weights, prior, _WELL_CONDITIONED)
+    if mixing is None:
         return _independent(values, weights, prior, OWN_VARIANCE), None
-    keep = _independent(values @ mixing, weights, prior, OWN_VARIANCE)
-    return keep, mixing[np.ix_(keep, keep)]
+    return sure, mixing[np.ix_(sure, sure)]
 
 
 def _independent(
@@ -83,7 +85,3 @@ def _is_power(own: np.ndarray, earlier: np.ndarray) -> bool:
         if residualise(own, powers, np.ones(len(own))).var() < _UNEXPLAINED * own.var():
             return True
     return False
-
-
-def independent_columns(values: np.ndarray, weights: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    return _independent(values, weights, prior, OWN_VARIANCE)
