@@ -44,7 +44,11 @@ def inverse_root(gram_matrix: Array) -> Array:
 
 def whiten(values: Array, controls: Array, weights: Array) -> Array:
     """`values` without their regression on the controls, rotated to unit covariance."""
-    left = residualise(values, controls, weights)
+    # Scaling first keeps columns in very different units above the whitener's floor. A constant
+    # one has a tiny spread from rounding, which must not be blown up.
+    mean, sd = values.mean(0, dtype=float), values.std(0, dtype=float)
+    scaled = (values - mean) / np.where(sd > 1e-13 * np.abs(mean), sd, 1.0)
+    left = residualise(scaled, controls, weights)
     return left @ whitener(gram(left, left, weights))
 
 

@@ -70,6 +70,12 @@ def test_counts_that_follow_a_line_keep_it(rng):
     assert np.diff(model.predict([-4.0, 0, 4])) == pytest.approx([16, 16], rel=0.1)
 
 
+def test_a_curved_effect_on_counts_is_not_taken_for_a_product(rng):
+    a, v = rng.normal(size=(2, 4_000))
+    model = LatentIV().fit(a + v, rng.poisson(30 + 2 * (a + v + 2) ** 2 + 6 * v), a)
+    assert_allclose(model.predict([-3.0, 0, 3]), [32, 38, 80], rtol=0.05)
+
+
 def test_counts_under_a_binary_treatment_are_never_negative(rng):
     offer, (c, u) = rng.integers(2, size=3_000), rng.normal(size=(2, 3_000))
     took = offer * (u > 0)

@@ -63,7 +63,7 @@ def _scores(rows: Rows, model: CausalModel) -> Array:
     exogenous = expanded(sample, model.first_stage.chosen).exogenous[:, :-1]
     error = residualise(error, exogenous, sample.weights)
     # Not given the controls: small fixed effects would make their rows' products alike.
-    moved = model.first_stage.mean(sample.a, sample.c, averaged=True) / rows.z.std(0)
+    moved = model.first_stage.mean(sample.a, sample.c, averaged=True)
     moved = whiten(moved, sample.c[:, :0], sample.weights)
     scores = np.column_stack([np.ones(len(rows)), moved]) * error[:, None]
     return scores - scores.mean(0)

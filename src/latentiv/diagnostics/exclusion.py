@@ -36,7 +36,8 @@ def check(held_out: HeldOut) -> Check:
     model, points = held_out.model, Points(held_out.sample.c, z=held_out.z, v=held_out.v)
     confounding = model.predictor.total("v", points)
     confounding *= model.outcome.link.derivative(model.predictor(points))
-    error = held_out.outcome_error + held_out.v @ regress(held_out.v, confounding, sample.weights)
+    v = held_out.v / held_out.z.std(0)
+    error = held_out.outcome_error + v @ regress(v, confounding, sample.weights)
     if model.slopes is not None:  # many instruments bias 2SLS, which is no fault of theirs
         shift = model.slopes.shift
         error -= held_out.z @ model.components.axes[:, -len(shift) :] @ shift

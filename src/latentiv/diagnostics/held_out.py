@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from latentiv import linalg
-from latentiv.core.layers import Scaler
 from latentiv.core.moments import GROUPS, affordable_features, kernel_features
 from latentiv.core.sample import Array, Context, Sample, some_rows
 from latentiv.encoders.base import Latents
@@ -66,8 +65,7 @@ class HeldOut:
 
 
 def whiten(values: Array, sample: Sample) -> Array:
-    # Scaling first keeps columns in very different units above the whitener's floor.
-    return linalg.whiten(Scaler.fit(values)(values), sample.c, sample.weights)
+    return linalg.whiten(values, sample.c, sample.weights)
 
 
 def variance_given_controls(values: Array, sample: Sample) -> float:

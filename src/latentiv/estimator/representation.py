@@ -59,7 +59,7 @@ def learn_with_terms(method: EncoderMethod, sample: Sample, context: Context) ->
     more = terms if z.shape[1] == sample.x[0].size else _missed_terms(z, sample, context, terms)
     if more is not terms:
         return _refit(method, sample, context, required, more)
-    white = whiten(z / z.std(0), sample.c, sample.weights)
+    white = whiten(z, sample.c, sample.weights)
     if added_r_squared(white, sample, required, terms) > CLEAR_CURVATURE:
         # More terms would let a distorted copy of a latent pass for another.
         return _refit(method, sample, replace(context, latent_dim=z.shape[1]), required, terms)
@@ -135,7 +135,7 @@ def _missed_terms(
     x /= np.sqrt(x.var(0).sum()) + 1e-300
     smooth = few.c
     if z is not None:
-        white = whiten(z[rows] / z.std(0), few.c[:, :0], few.weights)
+        white = whiten(z[rows], few.c[:, :0], few.weights)
         smooth = np.hstack([smooth, white, kernel_features(white, min(len(x) // 20, 48), rng)])
     left = residualise(x, smooth, few.weights)
     sketch = np.linalg.qr(left.T @ (left @ rng.normal(size=(left.shape[1], 2 * _COMPONENTS))))[0]

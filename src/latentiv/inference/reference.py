@@ -6,7 +6,7 @@ import numpy as np
 
 from latentiv.core.layers import Scaler
 from latentiv.core.sample import Array, chunks, some_rows
-from latentiv.linalg import gram, root, whitener
+from latentiv.linalg import gram, inverse_root, root, whitener
 from latentiv.records import record
 from latentiv.stages.outcome import OutcomeModel
 from latentiv.stages.terms import Points, Rows, design_of, products
@@ -64,7 +64,7 @@ class ReferenceSample:
 
     def beyond(self, v: Array, grad_v: Array) -> Array:
         """How much a function with this gradient changes between the rows' range and `v`."""
-        white = whitener(gram(self.v, self.v, self.weights))
+        white = inverse_root(gram(self.v, self.v, self.weights))
         edge = np.quantile(np.linalg.norm(self.v @ white, axis=1), _INSIDE)
         distance = np.maximum(np.linalg.norm(v @ white, axis=1), edge)
         return np.asarray((v * grad_v).sum(1) * (1 - edge / (distance + 1e-300)))
@@ -97,7 +97,7 @@ class ReferenceSample:
         mean, few = self.weights @ every, every[kept] - weights @ every[kept]
         jointly = self.jointly and _ROWS_PER_COLUMN * every.shape[1] <= len(few)
         matched = slice(None if jointly else dim)
-        scale = Scaler.fit(every[:, matched]).scale if jointly else 1.0
+        scale = Scaler.fit(every[:, matched]).scale
         centred, scaled = (every - mean)[:, matched] / scale, few[:, matched] / scale
         covariance = gram(centred, centred, self.weights)
         to_all = whitener(gram(scaled, scaled, weights)) @ whitener(covariance) @ covariance

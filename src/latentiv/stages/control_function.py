@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from latentiv.core.layers import Scaler
 from latentiv.core.sample import Array, Context, some_rows
 from latentiv.linalg import gram, residualise, whiten, whitener
 from latentiv.stages.additive import Additive, Prior, fit_additive
@@ -119,16 +120,15 @@ def _design_effect(rows: Rows) -> float:
 
 def _is_strong(rows: Rows) -> bool:
     """Under weak instruments a tight prior, and not the data, would settle the effect's slope."""
-    weights = rows.sample.weights
-    free = residualise(rows.z, rows.sample.c, weights)
-    white = whitener(gram(free, free, weights))
-    unexplained = np.linalg.eigvalsh(white @ gram(rows.v, rows.v, weights) @ white)[0]
-    return bool(1 - unexplained > _STRONG_R_SQUARED)
+    weights, scale = rows.sample.weights, rows.z.std(0)
+    free = residualise(rows.z / scale, rows.sample.c, weights)
+    v = rows.v / scale @ whitener(gram(free, free, weights))
+    return bool(1 - np.linalg.eigvalsh(gram(v, v, weights))[0] > _STRONG_R_SQUARED)
 
 
 def _is_curved(fitted: Additive, z: Array) -> bool:
     effect = fitted.effect(z) @ fitted.effect_coef
-    curve = residualise(effect, z - z.mean(0), np.ones(len(z)))
+    curve = residualise(effect, Scaler.fit(z)(z), np.ones(len(z)))
     return bool(curve.var() > _LEAST_CURVATURE * effect.var())
 
 

@@ -51,7 +51,7 @@ def dependence(
 ) -> Dependence | None:
     """None if there are too few rows to tell."""
     wide, weights, dim = expanded(sample, chosen), sample.weights, z.shape[1]
-    white = whiten(z / z.std(0), wide.c, weights)
+    white = whiten(z, wide.c, weights)
     v = residualise(white, np.hstack([wide.a, wide.c]), weights)
     moved = whiten(white - v, wide.c, weights)
 

@@ -30,6 +30,7 @@ from latentiv.stages.terms import Factor, Rows, Term, design_of
 _CURVE_LEVELS = (1, 2, 3, 4)  # the moments see a curve only through V's blur, so no finer one
 _CURVE_COST = 4.0  # beyond BIC, so that about one straight effect in a thousand is curved
 _MOST_ROWS = 50_000  # for choosing the curve, and for testing the moments
+_MANY_ZEROS = 0.1  # as in a Poisson count with a mean of about two
 _LEVEL = 0.005  # of that test; a false alarm costs much precision
 
 
@@ -45,8 +46,9 @@ def fit_iv_moments(
     curve = _choose_curve(few, first_stage, chosen, more) if more else ()
     outcome = fit_k_class(rows, first_stage, chosen + curve, more if curve else ())
     assert outcome is not None  # fewer rows could tell the curve from the line
-    # A bounded mean cannot be a line, so there even a line is known to be too simple.
-    if more and (curve or rows.sample.kind != "continuous"):
+    # A mean near its bound cannot be a line, so there even a line is known to be too simple.
+    is_bounded = rows.sample.kind == "count" and np.mean(few.sample.y == 0) > _MANY_ZEROS
+    if more and (curve or rows.sample.binary or is_bounded):
         level = curve[0].factors[0].level if curve else 0
         finer = [term for term in _curves(few.z) if term.factors[0].level == level + 1]
         if finer and (wider := fit_k_class(rows, first_stage, (*chosen, *finer), more)):

@@ -69,7 +69,7 @@ def first_stage_terms(
     z: Array, sample: Sample, context: Context, required: tuple[Term, ...], curved: bool | None
 ) -> tuple[Term, ...]:
     """The first stage's terms. `curved` says whether learned latents may curve in A, if known."""
-    white = whiten(z / z.std(0), sample.c, sample.weights)
+    white = whiten(z, sample.c, sample.weights)
     if curved is None:
         curved = _curves_in_instruments(white, sample, context, required)
     if not curved and not sample.c.size:
