@@ -87,6 +87,11 @@ def test_a_partly_labelled_category_keeps_its_other_codes(survey):
     assert list(as_labels(table["q"]).cat.categories) == ["north", "south", "3", "10"]
 
 
+def test_two_codes_with_one_label_stay_apart(survey):
+    table = read_table(survey([1, 2, 3, 3], {1: "Au", 2: "Au", 3: "Bern"}))
+    assert list(table["q"].cat.categories) == ["Au (1)", "Au (2)", "Bern"]
+
+
 def streamed(path, columns):
     return pd.concat(batch for part in parts_of(path) for batch in read_batches(part, columns))
 

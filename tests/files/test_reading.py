@@ -241,8 +241,13 @@ def test_a_remark_that_could_be_a_column_after_row_names_is_refused(measured, sa
 
 def test_a_space_in_each_rows_label_does_not_shift_the_names(measured, saved):
     table = measured.assign(a=[f"s{row}" for row in measured.index], x="low dose")
-    with pytest.raises(InputError, match="a space at 'low'"):
+    with pytest.raises(InputError, match="one cell more than its names"):
         read_table(saved(table.to_string(index=False), "table.txt"))
+
+
+def test_two_columns_under_a_title_or_with_empty_cells(saved):
+    assert list(read_table(saved("Report\nx;id\n1.5;s0\n0.5;s1\n"))) == ["x", "id"]
+    assert list(read_table(saved("a\tb\n\t1,5\n\t2,5\n1\t0,5\n\t3\n"))) == ["a", "b"]
 
 
 def test_an_empty_row_under_the_names_does_not_make_them_a_title(saved):
@@ -289,6 +294,7 @@ def test_options_settle_the_layout(measured, saved):
         ("dose", ["10 mg", "20 mg", "40 mg"], None),
         ("dose", ["1,5", "2,25", "3,5"], [1.5, 2.25, 3.5]),
         ("daily dose", ["1,5", "2", "-3,5", "0,5"], [1.5, 2, -3.5, 0.5]),
+        ("dose", ["1,5", "<0,5", "2,5", "3,5"], None),
         ("mass", ["1 234,5", "2 000,25"], [1234.5, 2000.25]),
     ],
 )
@@ -299,6 +305,14 @@ def test_one_column_stays_one(name, cells, values, suffix, saved):
 
 def test_two_columns_of_whole_numbers_are_not_one_of_decimals(saved):
     assert read_table(saved("a,b\n1,5\n2,25\n")).to_dict("list") == {"a": [1, 2], "b": [5, 25]}
+    assert list(read_table(saved("a b\n1 500\n2 250\n", "table.txt"))["b"]) == [500, 250]
+
+
+def test_a_remark_in_every_row_is_not_taken_for_the_last_column(saved):
+    path = saved("a,b\n1,2,ok\n3,4,redo\n5,6,ok\n")
+    with pytest.raises(InputError, match=r"one cell more.*`header_row`"):
+        read_table(path)
+    assert list(read_table(path, ReadOptions(header_row=1))["a"]) == [2, 4, 6]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet"])
@@ -318,6 +332,14 @@ def test_summary_rows_are_refused_under_any_label(statistics, at_top, suffix, me
     first += at_top * len(extra)
     table = read_table(path, ReadOptions(data_rows=f"{first}-{first + 59}"))
     np.testing.assert_array_equal(table[list("abxy")], measured)
+
+
+@pytest.mark.parametrize("statistic", ["sum", "mean", "std"])
+def test_a_summary_of_values_that_were_rounded_afterwards(statistic, rng, saved):
+    table = pd.DataFrame(rng.normal(size=(500, 4)), columns=list("abxy"))
+    text = as_csv(pd.concat([table, table.agg([statistic])]), float_format="%.3f")
+    with pytest.raises(InputError, match="row 502 looks like"):
+        read_table(saved(text))
 
 
 def test_ordinary_rows_are_not_taken_for_summaries(saved):

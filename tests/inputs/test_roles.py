@@ -46,7 +46,7 @@ def from_frame(base):
 
 
 SPELLINGS = ["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y"]
-SPELLINGS += ["%d%b%Y", "%Y-%m-%d 00:00:00", "%Y-%m-%dT01:00:00+01:00"]
+SPELLINGS += ["%d%b%Y", "%a %d %b %Y", "%Y-%m-%d 00:00:00", "%Y-%m-%dT01:00:00+01:00"]
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
@@ -113,6 +113,11 @@ def test_a_few_labels_that_are_typed_as_text_are_categories(values, from_file, f
     expected = from_frame(pd.Categorical(np.resize(values, ROWS)))
     for found in (from_file(values, "parquet"), from_frame(np.resize(values, ROWS))):
         assert_array_equal(found.sample.c, expected.sample.c)
+
+
+def test_fractions_stored_as_text_are_not_taken_for_labels(from_file):
+    with pytest.raises(InputError, match="`numeric`"):
+        from_file(["0.5", "1.5"], "parquet")
 
 
 def test_a_missing_label_is_dropped_once_it_is_declared(from_file):

@@ -19,7 +19,7 @@ MISSING_OR_LABEL = ("NA", "N/A", "n/a", "NULL", "null")
 _ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!")
 _NEVER_A_LABEL = ("", ".", "NaN", "nan", "<NA>", *_ERRORS)
 MISSING = (*_NEVER_A_LABEL, *MISSING_OR_LABEL)
-TRUTH = {"false": 0.0, "true": 1.0, "no": 0.0, "yes": 1.0}
+_TRUTH = {"false": 0.0, "true": 1.0, "no": 0.0, "yes": 1.0}
 
 
 def as_numbers(table: pd.DataFrame) -> pd.DataFrame:
@@ -75,7 +75,8 @@ def read_numbers(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
         values = pd.to_numeric(cells.mask(is_text), errors="coerce").to_numpy(float, copy=True)
         unread = np.isnan(values) & cells.notna().to_numpy()
         values[is_text], unread[is_text] = _read_text(_text(cells[is_text]), origin)
-    if codes := [float(c.replace(",", ".")) for c in origin.missing_values if is_number(c)]:
+    if origin.missing_values:
+        codes = pd.to_numeric([c.replace(",", ".") for c in origin.missing_values], errors="coerce")
         values = np.where(np.isin(values, codes), np.nan, values)
     return values, unread
 
@@ -102,9 +103,8 @@ def as_labels(column: pd.Series) -> pd.Series:
     if not is_ordered:  # 2 before 10, as if they had been numbers
         levels.sort(key=lambda name: (len(name) if are_numbers else 0, name))
     positions = np.append(pd.Index(levels, object).get_indexer(names), -1)  # code -1 is missing
-    return pd.Series(
-        pd.Categorical.from_codes(positions[codes], levels), column.index, name=column.name
-    )
+    labels = pd.Categorical.from_codes(positions[codes], levels)
+    return pd.Series(labels, column.index, name=column.name)
 
 
 def level_name(value: Any) -> str:
@@ -124,7 +124,7 @@ def natural_type(column: pd.Series) -> Any:
     first = str(column.iloc[np.isnan(values).argmin()]).strip().lower()
     if unread.any() or first in ("yes", "no") or holds_codes(column):
         return as_labels(column).array.astype(TEXT)
-    if first in TRUTH:
+    if first in _TRUTH:
         return pd.array(values, "Float64").astype("boolean")
     is_whole = (values == values.round()).all() and np.abs(values).max() < 2**53
     return values.astype(np.int64) if is_whole else values
@@ -141,12 +141,12 @@ def _trimmed(text: pa.Array, origin: Origin) -> pa.Array:
 
 
 def _read_text(text: pa.Array, origin: Origin) -> tuple[np.ndarray, np.ndarray]:
-    numbers: Any = plain_numbers(text, origin) or plain_numbers(
-        text := _trimmed(text, origin), origin
-    )
+    numbers: Any = plain_numbers(text, origin)
+    if not numbers:
+        numbers = plain_numbers(text := _trimmed(text, origin), origin)
     if not numbers and (numbers := parse_numbers(text, origin)).null_count == len(text):
-        words = pc.index_in(pc.utf8_lower(text), pa.array(list(TRUTH), text.type))
-        numbers = pa.array(TRUTH.values()).take(words)
+        words = pc.index_in(pc.utf8_lower(text), pa.array(list(_TRUTH), text.type))
+        numbers = pa.array(_TRUTH.values()).take(words)
     return np.asarray(numbers), np.asarray(pc.and_(numbers.is_null(), text.is_valid()))
 
 

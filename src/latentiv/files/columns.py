@@ -63,7 +63,7 @@ def take_columns(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
 
 
 def name_key(name: object) -> str:
-    return clean_name(name).casefold()
+    return clean_name(name).casefold().removeprefix("# ")  # as numpy.savetxt starts its header
 
 
 def _index(names: Iterable[str]) -> dict[str, list[str]]:

@@ -65,9 +65,8 @@ def read_delimited(path: Path, options: ReadOptions) -> Grid:
         lines = [_single_spaced(line.encode()).decode() for line in lines]
     rows = list(csv.reader(lines, delimiter=separator))
     width = max(multimode(map(len, rows[len(rows) // 3 :])))
-    is_unquoted = separator == " " and '"' not in lines[-1] and options.header_row is None
-    if is_unquoted and len(rows[0]) == width - 1:
-        _refuse_split_label(rows)
+    if len(rows[0]) == width - 1 and '"' not in lines[0] and options.header_row is None:
+        _refuse_doubtful_row_names(rows, separator)
     return _cut(content, separator, width)
 
 
@@ -93,7 +92,12 @@ def _as_utf8(path: Path, encoding: str | None) -> bytearray:
 
 def _separator(lines: list[str], is_csv: bool) -> str:
     """CleverCSV's choice among the marks that most rows have, unless there is one column."""
-    if "," not in lines[0] and all(is_number(x.strip()) or x.strip() in MISSING for x in lines[1:]):
+    # 1,5 and 1 234 are numbers unless a line of names has that mark too.
+    cells = [re.sub('".*?"', "name", line.strip(" \n")) for line in lines]
+    words = "".join(cell for cell in cells if re.search(r"[^\W\d]", cell) and not is_number(cell))
+    numbers = [cell for cell in cells if is_number(cell)]
+    is_shared = any(mark in words and mark in "".join(numbers) for mark in ", ")
+    if words and not is_shared and len(numbers) >= sum(cell not in MISSING for cell in cells) / 2:
         return SEPARATORS["none"]
     lines = [re.sub(r" *([,;\t| ]) *", r"\1", line[:_SNIFFED].strip(" \n")) for line in lines]
     body = lines[len(lines) // 3 :]
@@ -119,16 +123,17 @@ def _single_spaced(line: bytes) -> bytes:
     return re.sub(rb"^# ", b"#", b" ".join(cells), count=1) + b"\n"
 
 
-def _refuse_split_label(rows: list[list[str]]) -> None:
-    """A cell more than the header has may be a row name, or half of "low dose"."""
-    first, *others = rows[-1]
-    are_words = [not is_number(cell) and cell not in MISSING for cell in others]
-    is_row_number = first in (str(len(rows) - 1), str(len(rows) - 2))
-    if any(map(all, pairwise(are_words)) if is_row_number else are_words):
+def _refuse_doubtful_row_names(rows: list[list[str]], separator: str) -> None:
+    """The cell that has no name may be a row name, but also a remark or half of "low dose"."""
+    first, *others = rows[middle := len(rows) // 2] or [""]
+    are_words = [not is_number(cell) and cell not in MISSING for cell in map(str.strip, others)]
+    is_row_number = first in (str(middle), str(middle - 1))
+    may_be_split = any(map(all, pairwise(are_words)) if is_row_number else are_words)
+    is_title = any(map(is_number, rows[-1])) and not any(map(is_number, rows[1]))
+    if not is_title and (any(are_words[-1:]) or (separator == " " and may_be_split)):
         raise InputError(
-            f"its rows have more cells than names, perhaps by a space at "
-            f"{others[are_words.index(True)]!r}. Put such labels in quotation marks or, if the "
-            "rows start with row names, set the `header_row` option."
+            "its rows have one cell more than its names. Name that column, or quote labels that "
+            "hold spaces. If the rows start with row names, confirm it with `header_row`."
         )
 
 

@@ -1,6 +1,7 @@
 """Where the table lies in a sheet of cells: its header, its names and its rows."""
 
 import logging
+import re
 from collections.abc import Mapping
 from statistics import multimode
 from typing import NamedTuple
@@ -91,10 +92,12 @@ def _find_header(head: Rows, short: Rows, is_named: bool) -> int:
         return next((m for m in wide if m > max(scores, default=0)), wide[0])
     raise InputError(
         f"row {n} looks like data, and no row above it names the columns. Set the `header_row` "
-        "option to the row of names, or to 0 for the names column1, column2 and so on."
+        "option to the row of names, or to 0 for the names column1, column2 and so on. If the "
+        "cells were cut wrongly, set `separator`."
     )
 
 
+@np.errstate(invalid="ignore")  # a cell may be infinite
 def _names_in(row: list[str], below: list[tuple[str, ...]]) -> int:
     """How many distinct names the row has, or 0 if it is like the rows below."""
     columns = [(cell, _values(column)) for cell, column in zip(row, below, strict=False)]
@@ -139,8 +142,8 @@ def _names(names: list[str], table: pd.DataFrame, header: int) -> list[str]:
             f"row {header} has {sum(map(bool, names))} names for rows of {width} cells, such as "
             f"row {table.index[0]}. Give each column a name, or set `header_row` or `separator`."
         )
-    if names[0].startswith("#") and all(is_number(str(cell)) for cell in table.iloc[0]):
-        return [names[0][1:] or "#", *names[1:width]]  # numpy.savetxt
+    if re.fullmatch(r"# ?\S+", names[0]) and all(is_number(str(cell)) for cell in table.iloc[0]):
+        return [names[0][1:], *names[1:width]]  # numpy.savetxt
     return names[:width]
 
 

@@ -1,6 +1,5 @@
 """What a user can say about a file, and what its reader passes on to the conversions."""
 
-import codecs
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -33,7 +32,7 @@ class ReadOptions:
         if not re.fullmatch("([0-9]+-[0-9]*)?", self.data_rows or ""):
             raise InputError(f"data_rows must be like 4-603, or 4-, not {self.data_rows!r}.")
         try:
-            codecs.lookup(self.encoding or "utf-8")
+            "a".encode(self.encoding or "utf-8")
         except LookupError:
             raise InputError(f"{self.encoding!r} is not an encoding; try 'cp1252'.") from None
 

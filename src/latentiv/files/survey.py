@@ -1,5 +1,6 @@
 """Stata and SPSS files, read by ReadStat."""
 
+from collections import Counter
 from pathlib import Path
 
 import pandas as pd
@@ -27,9 +28,11 @@ def read_survey(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, Origin]
             c for c, text in given.items() if {level_name(c), text} & {*options.missing_values}
         ]
         named = {c: given[c] for c in given if c not in missing and not isinstance(c, str)}
+        repeats = Counter(named.values())  # two villages of one name are still two
+        named = {c: x if repeats[x] == 1 else f"{x} ({level_name(c)})" for c, x in named.items()}
         table[name] = column = table[name].mask(table[name].isin(missing))
         used = sorted(column.dropna().unique())
-        if len({named[code] for code in used if code in named}) == len(used):
+        if set(used) <= set(named):
             table[name] = pd.Categorical(column.map(named), [named[code] for code in used])
         labels[name_key(name)] = list(named.items())
     return table, Origin(labels=labels)

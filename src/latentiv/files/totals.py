@@ -19,20 +19,21 @@ _CHANCE = 1e-5  # that an observation agrees as closely with a statistic of the 
 
 
 def refuse_summary_rows(table: pd.DataFrame) -> None:
-    rows, edge = len(table), min(_EDGE, len(table) // 4)
+    (rows, width), edge = table.shape, min(_EDGE, len(table) // 4)
     if not edge:
         return
-    ends = table.iloc[:, np.unique(np.r_[:50, -50:0] % table.shape[1])]
-    numbers, found = [], set()
-    for _, column in ends.items():
-        if column.dtype.kind in "iufO" and np.isfinite(read_numbers(column.iloc[[rows // 2]])[0]):
-            numbers.append(column)
-        if column.dtype.kind == "O":
-            labels = {row: column.iloc[row] for row in (0, rows - 1)}
-            labels = {row: x for row, x in labels.items() if _LABEL.fullmatch(str(x))}
-            found |= {row for row, x in labels.items() if (column == x).sum() == 1}
-    if spread := numbers[:: len(numbers) // np.clip(_CELLS // rows, 3, _COLUMNS) + 1]:
-        found |= _statistics_among(np.column_stack([read_numbers(c)[0] for c in spread]), edge)
+    columns = [column for _, column in table.iloc[:, np.unique(np.r_[:50, -50:0] % width)].items()]
+    # In a short plan of actions, "average" may well be a level that occurs once.
+    ends = np.r_[:edge, rows - edge : rows] if edge == _EDGE else [rows - 1]
+    found = {
+        row
+        for column, row in product(columns, ends)
+        if _LABEL.fullmatch(str(column.iloc[row])) and (column == column.iloc[row]).sum() == 1
+    }
+    columns = [column for column in columns if column.dtype.kind in "iufO"]
+    numbers = [c for c in columns if np.isfinite(read_numbers(c.iloc[[rows // 2]])[0])]
+    if numbers := numbers[:: len(numbers) // np.clip(_CELLS // rows, 3, _COLUMNS) + 1]:
+        found |= _statistics_among(np.column_stack([read_numbers(c)[0] for c in numbers]), edge)
     if found:
         first = max((row + 1 for row in found if row < edge), default=0)
         last = min((row - 1 for row in found if row >= edge), default=rows - 1)
@@ -49,12 +50,14 @@ def _statistics_among(values: np.ndarray, edge: int) -> set[int]:
     ends, inner = np.r_[:edge, -edge:0] % len(values), pd.DataFrame(values[edge:-edge][:_SAMPLE])
     cells, centre = values[ends], inner.mean().to_numpy()
     digits = sum(~np.isclose(cells, cells.round(d), rtol=1e-12, atol=0) for d in range(12))
-    tolerance = 0.51 * 10.0**-digits + 1e-6 * (inner.std().to_numpy() + abs(cells - centre))
+    tolerance = 0.6 * 10.0**-digits + 1e-6 * (inner.std().to_numpy() + abs(cells - centre))
     chance = _chance(cells, tolerance, inner)
     known, centred = np.isfinite(values), np.nan_to_num(values - centre)
     powers = [known, centred, centred**2]
     whole, at_ends = np.array([p.sum(0) for p in powers]), np.array([p[ends] for p in powers])
     midrange, highest = (inner.min() + inner.max()).to_numpy() / 2, inner.max().to_numpy()
+    # A total may have been taken before its terms were rounded.
+    drift = np.where((inner % 1 > 0).any(), np.sqrt(len(values)), 1)
     found = set()
     for top, foot in product(range(edge + 1), repeat=2):
         outside = np.r_[:top, 2 * edge - foot : 2 * edge]
@@ -62,18 +65,16 @@ def _statistics_among(values: np.ndarray, edge: int) -> set[int]:
         sums, squares = total + count * centre, squares - total**2 / count
         # The centre of a balanced design is a plausible row, and it is the mean of the others.
         means = np.where(np.isclose(sums / count, midrange, rtol=1e-9), np.nan, sums / count)
-        for statistic in (sums, means, np.sqrt(squares / count), np.sqrt(squares / (count - 1))):
-            agree = abs(cells - statistic) <= tolerance
+        deviations = [(np.sqrt(squares / (count - lost)), 1) for lost in (0, 1)]
+        for statistic, slack in [(sums, drift), (means, 1), *deviations]:
+            agree = abs(cells - statistic) <= slack * tolerance
             for row in outside[agree[outside].sum(1) > 1]:
                 hits, tried = int(agree[row].sum()), int(known[ends[row]].sum())
-                is_unlikely = (
-                    len(outside) ** 2 * comb(tried, hits) * chance[row, agree[row]].prod() < _CHANCE
-                )
+                ways = len(outside) ** 2 * comb(tried, hits)
+                is_unlikely = ways * np.fmin(1, slack * chance[row])[agree[row]].prod() < _CHANCE
                 # Few rows of whole numbers leave much to chance, but a total also tops its column.
-                is_total = (
-                    statistic is sums and top + foot == 1 and all(agree[row] & (sums > highest))
-                )
-                if is_total or (is_unlikely and 2 * hits >= tried):
+                is_total = statistic is sums and len(outside) == 1 and all(sums > highest)
+                if (is_total and hits == tried) or (is_unlikely and 2 * hits >= tried):
                     found.add(int(ends[row]))
     return found
 
@@ -82,9 +83,7 @@ def _chance(cells: np.ndarray, tolerance: np.ndarray, inner: pd.DataFrame) -> np
     """Roughly, how likely an observation is to come so close to each cell, given those before."""
     centred = (inner - inner.mean()).fillna(0).to_numpy()
     unexplained = abs(np.linalg.qr(np.pad(centred, [(0, _COLUMNS), (0, 0)])).R.diagonal())
-    spread = np.maximum(
-        unexplained / np.sqrt(len(inner)),
-        abs(cells - inner.mean().to_numpy()) - 2 * inner.std().to_numpy(),
-    )
+    beyond = abs(cells - inner.mean().to_numpy()) - 2 * inner.std().to_numpy()
+    spread = np.maximum(unexplained / np.sqrt(len(inner)), beyond)
     repeats = (abs(inner.to_numpy()[:, None] - cells) <= tolerance).mean(0)
     return np.fmin(1, np.maximum(repeats, tolerance / spread))

@@ -10,11 +10,12 @@ from latentiv.errors import InputError
 from latentiv.files.options import Origin
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_WEEKDAY = "(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _YEAR = r"(?:\d{4}|\d\d)"
 _YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
 # A day, a month and a year. Section numbers such as 1.2.10 are too short to pass.
 _DATE = (
-    rf"(?i)(?:{_YEAR_FIRST}|\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
+    rf"(?i){_WEEKDAY}(?:{_YEAR_FIRST}|\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
     rf"|\d\d?[-/. ]*{_MONTH}[-/., ]*{_YEAR}|{_MONTH}[-/. ]+\d\d?[-/., ]+{_YEAR})(?:$|[T, ]+\d)"
 )
 

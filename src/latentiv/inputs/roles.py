@@ -41,9 +41,8 @@ def as_amounts(column: pd.Series, role: str, advice: str = "") -> pd.Series:
 
 def as_dates(column: pd.Series, role: str) -> pd.Series:
     """New rows of a column that held dates. Numbers in memory are days, as in a model's answers."""
-    if dates.holds_dates(column) or (
-        column.dtype.kind in "iuf" and not Origin.of(column).from_file
-    ):
+    are_days = column.dtype.kind in "iuf" and not Origin.of(column).from_file
+    if are_days or dates.holds_dates(column):
         return column
     return dates.parse_dates(_without_markers(column), Origin.of(column), role)
 
@@ -126,7 +125,8 @@ def _refuse_numbers_as_text(column: pd.Series, labels: pd.Series, role: str, adv
     """Neither a stray word nor a leading zero may turn a dose into hundreds of categories."""
     origin, counts = Origin.of(column), labels.value_counts(sort=False)
     looks_numeric = counts.index.astype(object).str.fullmatch(_LOOKS_NUMERIC)
-    is_doubtful = origin.untyped or len(counts) >= NUMBER_LIKE_LEVELS
+    are_codes = not origin.untyped and all(map(str.isdigit, counts.index))
+    is_doubtful = (origin.from_file and not are_codes) or len(counts) >= NUMBER_LIKE_LEVELS
     if not is_doubtful or counts[looks_numeric].sum() <= counts.sum() / 2:
         return
     as_amounts(column, role, advice)  # names the first cell that is no number
