@@ -42,5 +42,5 @@ def _lines(data: Any) -> list[str]:
 
 def _kind(column: pd.Series) -> str:
     if column.dtype.kind == "M":
-        return f"dates from {column.min().date()} to {column.max().date()}, as days"
+        return f"dates from {str(column.min())[:10]} to {str(column.max())[:10]}, as days"
     return f"{len(column.cat.categories):,} labels ({quoted(column.cat.categories)})"

@@ -8,7 +8,7 @@ import lzma
 import re
 import zipfile
 from collections.abc import Callable
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from statistics import multimode
 from typing import Any
@@ -90,21 +90,24 @@ def _as_utf8(path: Path, encoding: str | None) -> bytearray:
     return content
 
 
-def _separator(lines: list[str], is_csv: bool) -> str:
-    """CleverCSV's choice among the marks that most rows have, unless there is one column."""
-    # 1,5 and 1 234 are numbers unless a line of names has that mark too.
+def _are_single_numbers(lines: list[str]) -> bool:
+    """1,5 and 1 234 are single numbers unless a line of names has that mark too."""
     cells = [re.sub('".*?"', "name", line.strip(" \n")) for line in lines]
     words = "".join(cell for cell in cells if re.search(r"[^\W\d]", cell) and not is_number(cell))
     numbers = [cell for cell in cells if is_number(cell)]
     is_shared = any(mark in words and mark in "".join(numbers) for mark in ", ")
-    if words and not is_shared and len(numbers) >= sum(cell not in MISSING for cell in cells) / 2:
-        return SEPARATORS["none"]
+    are_most = len(numbers) >= sum(cell not in MISSING for cell in cells) / 2
+    return bool(words) and are_most and not is_shared
+
+
+def _separator(lines: list[str], is_csv: bool) -> str:
+    """CleverCSV's choice among the marks that most rows have, unless there is one column."""
     lines = [re.sub(r" *([,;\t| ]) *", r"\1", line[:_SNIFFED].strip(" \n")) for line in lines]
     body = lines[len(lines) // 3 :]
     marks = [mark for mark in "\t;|, " if sum(mark in line for line in body) > len(body) / 2]
     if len(marks) > 1 and not any(re.search(r"\D,|,\D", line) for line in lines):
         marks = [mark for mark in marks if mark != ","]  # it stands only inside numbers
-    if not marks:
+    if not marks or _are_single_numbers(lines):
         return SEPARATORS["none"]
     # The header must be in the sample, since it alone has no decimal commas; a title must not.
     lines_of_table = [line for line in lines if marks[0] in line]
@@ -129,7 +132,7 @@ def _refuse_doubtful_row_names(rows: list[list[str]], separator: str) -> None:
     are_words = [not is_number(cell) and cell not in MISSING for cell in map(str.strip, others)]
     is_row_number = first in (str(middle), str(middle - 1))
     may_be_split = any(map(all, pairwise(are_words)) if is_row_number else are_words)
-    is_title = any(map(is_number, rows[-1])) and not any(map(is_number, rows[1]))
+    is_title = any(map(is_number, chain(*rows[2:]))) and not any(map(is_number, rows[1]))
     if not is_title and (any(are_words[-1:]) or (separator == " " and may_be_split)):
         raise InputError(
             "its rows have one cell more than its names. Name that column, or quote labels that "

@@ -62,15 +62,12 @@ def read_parquet(place: Place) -> pd.DataFrame:
     parts = parts_of(place)
     limits.ROWS.check(rows := parts[-1].rows[-1], "it")
     limits.CELLS.check(rows * len(schema := parts[0].schema), "it")
-    pieces = (
-        _conformed(_open(file).read(), schema) for file in dict.fromkeys(p.file for p in parts)
-    )
+    stored = dict.fromkeys(part.file for part in parts)
+    pieces = (_conformed(_open(file).read(), schema) for file in stored)
     table = pa.concat_tables(pieces).to_pandas(split_blocks=True, integer_object_nulls=True)
     pa.default_memory_pool().release_unused()  # Arrow would keep what it has freed
-    constants = pd.concat(part.constants for part in parts)
-    return _joined(
-        table, constants.iloc[np.repeat(range(len(parts)), [len(p.rows) for p in parts])], 1
-    )
+    owners = np.repeat(range(len(parts)), [len(part.rows) for part in parts])
+    return _joined(table, pd.concat(part.constants for part in parts).iloc[owners], first_row=1)
 
 
 def read_batches(part: Part, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
@@ -106,9 +103,8 @@ def _conformed(piece: Any, schema: pa.Schema) -> pa.Table:
     if piece.schema.equals(schema):
         return pa.table(piece).replace_schema_metadata()  # so that a stored index is a column
     stored = dict(zip(piece.schema.names, piece.columns, strict=True))
-    return pa.table(
-        [stored.get(f.name, pa.nulls(len(piece))).cast(f.type) for f in schema], schema=schema
-    )
+    columns = [stored.get(field.name, pa.nulls(len(piece))).cast(field.type) for field in schema]
+    return pa.table(columns, schema=schema)
 
 
 def _exact(kind: pa.DataType) -> Any:

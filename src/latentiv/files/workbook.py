@@ -86,12 +86,11 @@ def _cells(cells: pd.DataFrame, merged: list[Any]) -> pd.DataFrame:
 
 
 def _value(cell: object) -> object:
-    if cell is None or type(cell) in (int, float):
-        return cell
-    return str(cell).removesuffix(" 00:00:00") or None
+    if cell is None or type(cell) in (int, float, str):
+        return None if cell == "" else cell
+    return str(cell).removesuffix(" 00:00:00")
 
 
 def _has_numbers(cells: pd.DataFrame) -> bool:
-    return (
-        sum(any(is_number(level_name(x)) for x in row) for row in cells[:HEAD_ROWS].to_numpy()) > 2
-    )
+    rows = cells[:HEAD_ROWS].to_numpy()
+    return sum(any(is_number(level_name(cell)) for cell in row) for row in rows) > 2

@@ -32,9 +32,8 @@ def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: Location) ->
     """
     place = locate(path)
     suffix = place.suffix.lower()
-    if suffix not in (".csv", ".tsv", ".parquet", ".xlsx") or (
-        isinstance(place, Path) and place.is_dir()
-    ):
+    is_folder = isinstance(place, Path) and place.is_dir()
+    if is_folder or suffix not in (".csv", ".tsv", ".parquet", ".xlsx"):
         raise InputError(f"Cannot write {place.name}: name a .csv, .tsv, .parquet or .xlsx file.")
     batches = iter([table] if isinstance(table, pd.DataFrame) else table)
     try:
@@ -77,9 +76,8 @@ def _defused(batch: pd.DataFrame) -> pd.DataFrame:
     batch = batch.rename(columns=lambda name: re.sub(_FORMULA_START, r"'\1", str(name)))
     for name in [name for name, dtype in batch.dtypes.items() if dtype.kind in "OU"]:
         text = batch[name].astype(TEXT)
-        risky = [
-            x for x in text[text.str.match(_FORMULA_START)].unique() if not is_number(x.strip(" "))
-        ]
+        signed = text[text.str.match(_FORMULA_START)].unique()
+        risky = [cell for cell in signed if not is_number(cell.strip(" "))]
         batch[name] = text.mask(text.isin(risky), "'" + text)
     return batch
 

@@ -47,11 +47,8 @@ class Covariate:
         """New rows of this column, taken as the training rows were."""
         if self.levels is not None:
             origin = Origin.of(column)
-            return (
-                as_labels(column)
-                if origin.untyped or origin.labels or origin.missing_values
-                else column
-            )
+            needs_reading = origin.untyped or origin.labels or origin.missing_values
+            return as_labels(column) if needs_reading else column
         return roles.as_dates(column, role) if self.dated else roles.as_amounts(column, role)
 
     def encode(self, column: pd.Series, role: str) -> np.ndarray:
@@ -143,9 +140,7 @@ class CovariateSchema:
                 )
             frame = frame.set_axis(self.given, axis="columns")
         frame = frames.select(frame, self.names, role)
-        typed = {
-            column.name: column.typed(frame[column.name], role).array for column in self.columns
-        }
+        typed = {c.name: c.typed(frame[c.name], role).array for c in self.columns}
         return pd.DataFrame(typed, frame.index), frames.row_labels(data)
 
     def typical(self, rows: int = 1) -> pd.DataFrame:
