@@ -55,6 +55,25 @@ def test_few_clusters_get_cr2_between_pyfixests_cr1_and_cr3(rng):
     assert low < np.sqrt(covariance.matrix[0, 0]) < high
 
 
+def test_unequal_clusters_get_bell_and_mccaffreys_degrees_of_freedom(rng):
+    site = np.repeat(np.arange(7), [90, 40, 30, 20, 20, 20, 20])
+    design = np.c_[rng.normal(size=7)[site] + 0.3 * rng.normal(size=240), np.ones(240)]
+    found = regression(design, rng.normal(size=240), site)[1].variance(np.eye(1, 2))
+
+    influence = np.linalg.pinv(design)
+    left = np.eye(240) - design @ influence
+    columns = [
+        left[:, own]
+        @ fractional_matrix_power(left[np.ix_(own, own)], -0.5).real
+        @ influence[0, own]
+        for own in site == np.c_[:7]
+    ]
+    sizes = np.linalg.eigvalsh(np.inner(columns, columns))
+    assert (found.value / found.doubt) ** 2 == pytest.approx(
+        sizes.sum() ** 2 / (sizes @ sizes), 0.15
+    )
+
+
 def test_a_trial_of_few_villages_is_welchs_test_of_their_means(rng):
     village = np.repeat(np.arange(9), 30)
     treated = (village < 3) * 1.0

@@ -1,6 +1,7 @@
 """The covariance of some coefficients, and how surely it is known."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -22,9 +23,10 @@ class Freedom:
     """Satterthwaite's degrees of freedom for combinations of one stage's coefficients.
 
     Under equal noise a combination g has the variance ‖gᵀ root‖². Each influential row or cluster
-    owns some `directions`, from its entry in `starts`, and carries the part of it along those. The
-    freedom is the variance squared over the sum of the parts squared, which is Welch's for a
-    difference of two means. The stage has `targets` coefficients for each column, from `offset`.
+    owns some `directions`, from its entry in `starts`, whose squared lengths are its leverages. Its
+    part of the variance lies along those. Few large parts, and parts whose residuals are tied to
+    each other, leave little freedom (Bell and McCaffrey 2002). The stage has `targets` coefficients
+    for each column, from `offset`.
     """
 
     offset: int
@@ -45,8 +47,16 @@ class Freedom:
             (values**2).reshape(len(gradient), self.targets, -1).sum(1)
             for values in (white @ self.directions, white)
         )
-        parts = np.add.reduceat(squares, self.starts, 1) / (total.sum(1, keepdims=True) + 1e-300)
-        return np.minimum((parts**2).sum(1), 1.0)
+        shares = squares / (total.sum(1, keepdims=True) + 1e-300)
+        parts = np.add.reduceat(shares, self.starts, 1)
+        return np.minimum((parts**2).sum(1) + ((shares @ self._ties) * shares).sum(1), 1.0)
+
+    @cached_property
+    def _ties(self) -> Array:
+        """The squared correlations between the residuals of different units' directions."""
+        scaled = self.directions / np.sqrt(1 - (self.directions**2).sum(0))
+        owners = np.searchsorted(self.starts, np.arange(scaled.shape[1]), "right")
+        return np.asarray((scaled.T @ scaled) ** 2 * (owners != owners[:, None]))
 
 
 @record("covariance")

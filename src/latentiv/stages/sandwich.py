@@ -224,7 +224,7 @@ def _freedom(stages: Sequence[Stage], passes: Sequence[_Pass]) -> Iterator[Freed
     offset = 0
     for position, stage in enumerate(stages):
         found = sorted(
-            ((way, unit, j), direction * np.sqrt(leverage) / (1 - leverage) ** 0.25)
+            ((way, unit, j), direction * np.sqrt(leverage))
             for way, each in enumerate(passes)
             for leverage, unit, j, direction in each.influential[position]
         )
