@@ -8,7 +8,9 @@ from importlib.resources import files
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from packaging.version import Version
 from scipy import sparse
 from sklearn import config_context
 from sklearn.base import clone
@@ -42,6 +44,8 @@ NOT_APPLICABLE = {
     "check_sample_weight_equivalence_on_dense_data": TOO_FEW_ROWS,
     "check_sample_weight_equivalence_on_sparse_data": TOO_FEW_ROWS,
 }
+if Version(sklearn.__version__) < Version("1.9"):
+    NOT_APPLICABLE["check_n_features_in_after_fitting"] = TOO_FEW_ROWS
 
 
 @pytest.mark.filterwarnings("error::numpy.exceptions.ComplexWarning")

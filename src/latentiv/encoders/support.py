@@ -19,7 +19,7 @@ _ROUNDING = 1.0001  # keeps a training row at zero in any batch
 
 
 class Novelty(NamedTuple):
-    """`distance` is in sds, and `foreign` how much of a row's reading is in doubt, from 0 to 1."""
+    """`distance` is 1 at twice the training rows' reach. `foreign` is a row's share in doubt."""
 
     distance: Array
     foreign: Array
@@ -65,7 +65,7 @@ class FeatureSupport:
         # Noise that no training row had may be in the latents as well. Far latents may be real, so
         # there the doubt is only the part of them that lies outside.
         foreign = np.maximum(1 - apart**2, (1 - in_all) ** 2)
-        return Novelty((sizes - self.reach[:, None]).max(0).clip(0), foreign)
+        return Novelty(((sizes / self.reach[:, None]).max(0) - 1).clip(0), foreign)
 
     def _sizes(self, x: Array) -> Array:
         width, sizes = len(self.cells.mean), np.empty((3, len(x)))

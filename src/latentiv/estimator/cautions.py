@@ -9,7 +9,7 @@ from latentiv.encoders.identity import IdentityEncoder
 from latentiv.errors import FailedCheckWarning, UnfamiliarFeaturesWarning
 from latentiv.estimator.fitted import Fitted
 
-_FAR = 3.0  # standard deviations beyond the farthest training row
+_FAR = 1.0  # twice as far out as any training row
 _BY_CHANCE = 10  # times the share of new rows that lie a little outside when nothing has changed
 _CALLER = 5  # frames up from here: the line that asked the model
 

@@ -201,7 +201,7 @@ class LatentIV(TransformerMixin, BaseEstimator):
 
     @suggesting
     def feature_distance(self, X: Any) -> Values:
-        """How many standard deviations each row lies outside the training features; 0 inside."""
+        """0 among the training features, and 1 at twice the distance of the farthest of them."""
         return answers.feature_distance(self._parts, X)
 
     @suggesting

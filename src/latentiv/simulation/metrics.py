@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 
+from latentiv.errors import UnfamiliarFeaturesWarning
 from latentiv.records import record
 from latentiv.simulation.truth import Truth
 
@@ -40,10 +42,13 @@ def predict_test_rows(model: Predictor, truth: Truth) -> Predictions:
         return np.asarray(question(*rows) if c is None else question(*rows, controls=c))
 
     x, c, tried = truth.test.x, truth.test.c, truth.tried
+    # Shifted rows are meant to lie outside the training features.
+    with warnings.catch_warnings(action="ignore", category=UnfamiliarFeaturesWarning):
+        shifted = tuple(ask(model.predict, rows.x, c=rows.c) for rows in truth.shifted)
     return Predictions(
         z=ask(model.transform, x, c=c),
         effect=ask(model.predict, x, c=c),
-        shifted=tuple(ask(model.predict, rows.x, c=rows.c) for rows in truth.shifted),
+        shifted=shifted,
         unseen=np.asarray(model.predict_do(truth.unseen.a)),
         sweep=np.asarray(model.predict_do(truth.sweep.a)),
         tried=None if tried is None else ask(model.predict_do, tried.a, c=tried.c),
