@@ -93,6 +93,12 @@ def test_a_code_among_numbers_is_refused_with_its_place(rng, role, values, code,
         classic().fit(a + v, v, **inputs)
 
 
+def test_a_bare_categorical_of_numbers_is_a_category(rng):
+    site, (a, v) = rng.integers(4, size=300), rng.normal(size=(2, 300))
+    model = classic().fit(a + v, v, a, pd.Categorical(site))
+    assert len(model.schema_.controls.encoded_names) == 3
+
+
 def test_long_tails_and_high_doses_are_no_codes(rng):
     for _ in range(10):
         a, v = rng.normal(size=(2, 1_000))
@@ -100,6 +106,7 @@ def test_long_tails_and_high_doses_are_no_codes(rng):
             "income": rng.lognormal(10, 2, 1_000),
             "size": rng.pareto(1.0, 1_000),
             "dose": rng.choice([0, 1, 10, 1_000], 1_000),
+            "series": rng.choice([0, 1, 3, 9], 1_000, p=[0.3, 0.3, 0.2, 0.2]),
             "visits": rng.negative_binomial(0.1, 0.02, 1_000),
         }
         assert classic().fit(a + v, v, a, controls).coef_ == pytest.approx([0], abs=0.15)

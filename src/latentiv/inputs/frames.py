@@ -92,6 +92,8 @@ def as_frame(data: Any, role: str, prefix: str) -> pd.DataFrame:
 def as_table(data: Any, role: str, prefix: str) -> pd.DataFrame:
     """A table with unique text names; unnamed columns are `prefix` and their position."""
     table = labelled(data, role)
+    if isinstance(data, pd.Categorical | pd.CategoricalIndex):  # NumPy would see only numbers
+        table = pd.Series(data.array if isinstance(data, pd.Index) else data)
     if table is None:
         array = np.atleast_1d(as_array(data, role))
         if array.ndim > 2:

@@ -16,6 +16,7 @@ from latentiv.errors import InputError
 _CODE = re.compile(r"-?(9+[6-9]?|88+|77+)(\.9+)?")  # the usual ones for "missing" or "refused"
 # How many times farther from the median than any other value a code, or any value, must lie.
 _CODE_RATIO, _RATIO = 2.5, 8.0
+_COMMON = 0.1  # of the rows
 _MOST_STRAY = 0.005  # of the rows, or three; more that are no code may be a design's highest dose
 _TOP, _TAIL = 4, 30  # distinct values that may be at fault, and rows that show the tail below them
 _LEVEL = 1e-4  # the chance of so wide a gap under the column's own tail
@@ -34,6 +35,8 @@ def refuse_outliers(values: np.ndarray, name: str, role: str, labels: pd.Index) 
             continue
         rows = np.flatnonzero(distance >= far)
         is_code = all(_CODE.fullmatch(f"{value:.12g}") for value in np.unique(values[rows]))
+        # A common 9 may be the top of a series such as 1, 3, 9.
+        is_code &= far >= _RATIO * near or len(rows) < _COMMON * len(values)
         is_stray = far >= _RATIO * near and len(rows) <= max(3, _MOST_STRAY * len(values))
         rest = np.sort(distance[(distance > 0) & (distance < far)])
         tail = rest[-max(min(_TAIL, len(rest) // 4), 2) :]
