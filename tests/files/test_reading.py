@@ -318,7 +318,9 @@ def test_a_remark_in_every_row_is_not_taken_for_the_last_column(saved):
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet"])
 @pytest.mark.parametrize("at_top", [False, True])
 @pytest.mark.parametrize(
-    "statistics", [["sum"], ["mean"], ["std"], ["count", "mean", "std", "min", "max"]], ids=str
+    "statistics",
+    [["sum"], ["mean"], ["std"], ["sem"], ["min", "max"], ["count", "mean", "std", "min", "max"]],
+    ids=str,
 )
 def test_summary_rows_are_refused_under_any_label(statistics, at_top, suffix, measured, tmp_path):
     extra, path = measured.agg(statistics).round(2), tmp_path / f"table.{suffix}"
@@ -326,7 +328,7 @@ def test_summary_rows_are_refused_under_any_label(statistics, at_top, suffix, me
     table.insert(0, "id", [f"s{row}" for row in table.index])
     getattr(table, {"xlsx": "to_excel"}.get(suffix, f"to_{suffix}"))(path, index=False)
     first = 1 + (suffix != "parquet")
-    culprit = first + 60 * (not at_top) + (len(extra) > 1)
+    culprit = first + 60 * (not at_top)
     with pytest.raises(InputError, match=f"row {culprit} looks like a row of totals.*`data_rows`"):
         read_table(path)
     first += at_top * len(extra)

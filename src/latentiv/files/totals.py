@@ -1,4 +1,4 @@
-"""Rows of totals, means or standard deviations, which would be fitted as observations."""
+"""Rows of totals, means or other statistics, which would be fitted as observations."""
 
 import re
 from itertools import product
@@ -38,8 +38,8 @@ def refuse_summary_rows(table: pd.DataFrame) -> None:
         first = max((row + 1 for row in found if row < edge), default=0)
         last = min((row - 1 for row in found if row >= edge), default=rows - 1)
         raise InputError(
-            f"row {table.index[min(found)]} looks like a row of totals, means or standard "
-            "deviations, not an observation. Delete such rows, or name the first and last row of "
+            f"row {table.index[min(found)]} looks like a row of totals, means or other "
+            "statistics, not an observation. Delete such rows, or name the first and last row of "
             f"data in the `data_rows` option, such as {table.index[first]}-{table.index[last]}."
         )
 
@@ -58,15 +58,16 @@ def _statistics_among(values: np.ndarray, edge: int) -> set[int]:
     midrange, highest = (inner.min() + inner.max()).to_numpy() / 2, inner.max().to_numpy()
     # A total may have been taken before its terms were rounded.
     drift = np.where((inner % 1 > 0).any(), np.sqrt(len(values)), 1)
-    found = set()
+    found = _extremes_among(values, ends)
     for top, foot in product(range(edge + 1), repeat=2):
         outside = np.r_[:top, 2 * edge - foot : 2 * edge]
         count, total, squares = whole - at_ends[:, outside].sum(1)
         sums, squares = total + count * centre, squares - total**2 / count
         # The centre of a balanced design is a plausible row, and it is the mean of the others.
         means = np.where(np.isclose(sums / count, midrange, rtol=1e-9), np.nan, sums / count)
-        deviations = [(np.sqrt(squares / (count - lost)), 1) for lost in (0, 1)]
-        for statistic, slack in [(sums, drift), (means, 1), *deviations]:
+        variance = squares / (count - 1)
+        spreads = variance, *np.sqrt([variance, squares / count, variance / count])
+        for statistic, slack in [(sums, drift), *((s, 1) for s in (means, count, *spreads))]:
             agree = abs(cells - statistic) <= slack * tolerance
             for row in outside[agree[outside].sum(1) > 1]:
                 hits, tried = int(agree[row].sum()), int(known[ends[row]].sum())
@@ -76,6 +77,18 @@ def _statistics_among(values: np.ndarray, edge: int) -> set[int]:
                 is_total = statistic is sums and len(outside) == 1 and all(sums > highest)
                 if (is_total and hits == tried) or (is_unlikely and 2 * hits >= tried):
                     found.add(int(ends[row]))
+    return found
+
+
+def _extremes_among(values: np.ndarray, ends: np.ndarray) -> set[int]:
+    """Rows that hold every column's minimum, or maximum, as hardly any other row does."""
+    found = set()
+    for extreme in (np.fmin, np.fmax):
+        holds = values == extreme.reduce(values)
+        rows = np.flatnonzero(holds.all(1))
+        # Each comes twice: as a statistic, and in its own row. That of a grid's corner is common.
+        if len(rows) == 1 and rows[0] in ends and (holds.sum(0) == 2).sum() > 2:
+            found.add(int(rows[0]))
     return found
 
 
