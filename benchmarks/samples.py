@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from joblib import Parallel, delayed
-from scipy.special import expit
+from scipy import special
 from threadpoolctl import threadpool_limits
 
 from latentiv import InputError, LatentIV, NotIdentifiedError
@@ -21,8 +21,8 @@ SLOPE, CONFOUNDING, SHARED = 0.5, 0.8, 0.3  # the last: a cluster's share of eac
 COLUMNS = ["`effect`", "`predict`", "`predict_do`", "Width", "Refused", "A check fails"]
 MEANS = {
     "continuous": lambda index: index,
-    "binary": expit,
-    "rare": lambda index: expit(index - 4),
+    "binary": lambda index: special.expit(index),
+    "rare": lambda index: special.expit(index - 4),
     "count": lambda index: np.exp(index / 2 - 1),
 }
 
@@ -122,7 +122,12 @@ def measure(cell: Cell, hidden: bool, seed: int, **settings: object) -> list[flo
             model = LatentIV(random_state=seed, **settings).fit(**inputs)
         except (InputError, NotIdentifiedError):
             return [np.nan] * 5
-        bounds = [getattr(model, f"{call}_interval")(*x) for call, (x, _) in questions.items()]
+        given = (
+            {"controls": np.zeros((1, cell.controls))} if model.model_.encoder.uses_controls else {}
+        )
+        bounds = [
+            getattr(model, f"{call}_interval")(*x, **given) for call, (x, _) in questions.items()
+        ]
     truths = (truth for _, truth in questions.values())
     covered = [((lo <= t) & (t <= hi)).mean() for (lo, hi), t in zip(bounds, truths, strict=True)]
     lower, upper = bounds[0]

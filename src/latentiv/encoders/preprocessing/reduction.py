@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import fdtri
 
 from latentiv.core.sample import Array, Sample, chunks, some_rows
 from latentiv.encoders.base import Encoder
@@ -157,10 +157,11 @@ def batch_effects(reduced: Sample, latent_dim: int) -> Array | None:
     shifts = coef[k:-1]
     size = ((shifts @ across) ** 2).sum(1)
     left = (x - design @ coef) @ across
-    noise = np.linalg.eigvalsh(gram(left, left, weights))
+    spare = max(len(x) - design.shape[1], 1)
+    noise = np.linalg.eigvalsh(gram(left, left, weights)) * len(x) / spare
     leverage = np.diag(np.linalg.pinv(gram(design, design, weights)))[k:-1] / len(x)
     freedom = noise.sum() ** 2 / max((noise**2).sum(), 1e-300)
-    critical = chdtri(freedom, _BATCH_LEVEL / len(size)) / freedom
+    critical = fdtri(freedom, freedom * spare, 1 - _BATCH_LEVEL / len(size))
     significant = size > leverage * noise.sum() * critical
     batch = significant & (size > _LEAST_ACROSS * (shifts**2).sum(1))
     return shifts * batch[:, None] if batch.any() else None
