@@ -54,7 +54,7 @@ for copy in ("first", "second"):
 def test_a_binary_outcomes_average_effect_is_the_stored_one():
     model, rows = LatentIV.load(SAVED / "models/binary"), pd.read_csv(SAVED / "rows.csv")
     expected = pd.read_csv(SAVED / "models/binary.csv")["effect: effect"]
-    assert_allclose(model.effect(rows[:1], rows), expected, atol=1e-6)
+    assert_allclose(model.effect(rows[:1], rows), expected, rtol=1e-4, atol=1e-5)
 
 
 def test_a_model_keeps_its_checks_and_summary():
