@@ -15,6 +15,7 @@ table:
   outcome: null
   controls: []
   clusters: null # one column, or a list of two
+  layer: null # of an .h5ad file, whose .obs is the table and whose genes are the features
   # What a file leaves ambiguous (docs/files.md): sheet, decimal, encoding, separator, header_row,
   # data_rows, date_format, missing_values, numeric, categorical and feature_options.
   credentials: null # for a URL: an entry of conf/local/credentials.yml
@@ -43,3 +44,6 @@ tracking:
 
 # A line for each stage and a bar for training.
 progress: true
+
+# The address of a Dask scheduler, whose workers then read features that are larger than memory.
+scheduler: null

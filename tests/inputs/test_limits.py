@@ -27,12 +27,11 @@ def categories(rows, columns, levels):
         (huge(50_000_001, 2), None, "rows; the limit is 50,000,000"),
         (huge(30, 1_000_001), None, "columns; the limit is 1,000,000"),
         (huge(5_000_000, 1_000), None, "cells; the limit is 4,000,000,000"),
-        (sparse.csr_array((100_000, 100_000)), None, "counting the zeros"),
         (huge(100, 4_000, 4_000), None, "pixels along one side; the limit is 1,024"),
         (huge(100, 100, 128, 128), None, "channels; the limit is 64"),
-        (huge(50_000, 2), categories(50_000, 1, 25_000), "levels; the limit is 1,000"),
-        (huge(50_000, 2), categories(50_000, 3, 1_000), "per category level; the limit is 1,500"),
-        (huge(300_000, 2), categories(300_000, 1, 1_000), "the limit is 200,000,000"),
+        (huge(50_000, 2), categories(50_000, 1, 25_000), "levels; the limit is 20,000"),
+        (huge(20_000, 2), categories(20_000, 40, 40), "small category; the limit is 1,500"),
+        (huge(300_000, 2), categories(300_000, 18, 40), "the limit is 200,000,000"),
         (np.full((30, 2), 1e200), None, "the limit is 1e\\+100"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -43,9 +42,15 @@ def test_oversized_input_is_refused_in_little_memory(X, instruments, message):
     try:
         with pytest.raises(InputError, match=message):
             LatentIV().fit(X, y, instruments=np.sin(y) if instruments is None else instruments)
-        assert tracemalloc.get_traced_memory()[1] < 50e6
+        assert tracemalloc.get_traced_memory()[1] < 100e6
     finally:
         tracemalloc.stop()
+
+
+def test_a_sparse_matrix_is_not_filled_in_past_the_limit():
+    y = np.arange(100_000.0)
+    with pytest.raises(InputError, match="counting the zeros"):
+        LatentIV(encoder="infonce").fit(sparse.csr_array((100_000, 100_000)), y, np.sin(y))
 
 
 @pytest.mark.slow

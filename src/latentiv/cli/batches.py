@@ -32,7 +32,7 @@ _FAR_WARNING = (
 class Batch(NamedTuple):
     rows: pd.DataFrame
     kept: pd.DataFrame
-    features: Any = None  # if they came from a second file
+    features: Any = None  # if they are not among the rows' columns
 
 
 class Answer(NamedTuple):
@@ -64,7 +64,7 @@ class Question:
                 return parquet.parts_of(place)
         table = self.source.read()
         kept = files.take_columns(table, self.keep).apply(_with_one_type)
-        x = self._second_file(table) if self.source.feature_file and self._uses_features else None
+        x = self._elsewhere(table) if self._uses_features else None
         starts = range(0, len(table), parquet.BATCH_ROWS)
         spans = (slice(start, start + parquet.BATCH_ROWS) for start in starts)
         return (Batch(table.iloc[s], kept.iloc[s], None if x is None else x[s]) for s in spans)
@@ -135,8 +135,15 @@ class Question:
             return files.read_images(files.as_labels(chosen.iloc[:, 0]), self.source.place().parent)
         return files.as_numbers(chosen)
 
-    def _second_file(self, table: pd.DataFrame) -> Any:
-        features = self.model.schema_.features
+    def _elsewhere(self, table: pd.DataFrame) -> Any:
+        """The features, unless they are among the table's columns."""
+        features, place = self.model.schema_.features, self.source.place()
+        if not self.source.feature_file:
+            if place.suffix.lower() != ".h5ad":
+                return None
+            stored = files.open_features(place, layer=self.source.layer or features.layer)
+            assert stored is not None
+            return stored[table.index - 1]
         found = self.source.read_features(table, features.columns or ())
         is_named = features.columns and isinstance(found, pd.DataFrame)
         return files.take_columns(found, features.names) if is_named else found

@@ -53,15 +53,16 @@ def _dimension(_context: Any, _option: Any, value: str | None) -> int | str | No
 @click.option("--device", metavar="NAME", help="auto (default), cpu, cuda or mps.")
 @click.option("--seed", "random_state", type=click.IntRange(0), metavar="N", help="[default: 0]")
 @file_options
+@click.option("--scheduler", metavar="ADDRESS", help="Read large features on a Dask cluster.")
 @click.option("--no-mlflow", is_flag=True, help="Do not log the run to MLflow.")
 @click.option("--quiet", is_flag=True, help="Print only warnings and errors.")
-def fit(out: str, no_mlflow: bool, quiet: bool, **given: Any) -> None:
+def fit(out: str, scheduler: str | None, no_mlflow: bool, quiet: bool, **given: Any) -> None:
     """Fit a model to the table in FILE and write a report.
 
-    FILE is CSV or TSV (also compressed), Parquet, Excel, Stata or SPSS. Fitting again into the
-    same folder replaces the results, and keeps the earlier ones as versions under data/.
+    FILE is CSV or TSV (also compressed), Parquet, Excel, Stata, SPSS or AnnData. Fitting again into
+    the same folder replaces the results, and keeps the earlier ones as versions under data/.
     """
-    if not given["features"] and not given["feature_file"]:
+    if not (given["features"] or given["feature_file"] or given["path"].lower().endswith(".h5ad")):
         raise click.UsageError("Missing option '--features' (or '--feature-file').")
 
     from latentiv.cli import results
@@ -74,7 +75,13 @@ def fit(out: str, no_mlflow: bool, quiet: bool, **given: Any) -> None:
     given["modifiers"] = _MODIFIER_WORDS.get(given["modifiers"], given["modifiers"])
     model = {name: value for name, value in given.items() if value is not None}
     tracking = {"enabled": not no_mlflow}
-    parameters = {"table": table, "model": model, "tracking": tracking, "progress": not quiet}
+    parameters: dict[str, Any] = {
+        "table": table,
+        "model": model,
+        "tracking": tracking,
+        "progress": not quiet,
+    }
+    parameters["scheduler"] = scheduler
     checked = validate(parameters)
     folder = locate(out)
     results.check_folder(folder)

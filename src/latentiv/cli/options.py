@@ -52,6 +52,7 @@ def file_options(command: Command) -> Command:
             "joined by --id, with samples as rows or as columns.",
         ),
         click.option("--id", metavar="COLUMN", help="The column that links the two tables."),
+        click.option("--layer", metavar="NAME", help="The layer of an .h5ad file, in place of X."),
         click.option("--sheet", help="The workbook's sheet, if several hold a table."),
         click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
         click.option("--encoding", help="The text's encoding, such as cp1251."),

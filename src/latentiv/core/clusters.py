@@ -37,7 +37,7 @@ def with_real_dependence(sample: Sample) -> Sample:
     """
     if sample.clusters is None:
         return replace(sample, clusters=copies(sample))
-    rng, width = np.random.default_rng(0), sample.x[0].size
+    rng, width = np.random.default_rng(0), sample.features
     limit = max(_MOST_CELLS // (width + sample.exogenous_width), 2_000)
     few = sample.take(some_rows(len(sample), limit, rng))
     x = Scaler.fit(few.x)(few.x).clip(-_FARTHEST, _FARTHEST)

@@ -28,21 +28,24 @@ CELLS = Limit(4_000_000_000, "cells", "Use fewer rows or columns, or predict in 
 SPARSE_CELLS = Limit(
     500_000_000,
     "cells, counting the zeros, which are filled in",
-    "Leave out rare columns, reduce them with TruncatedSVD, or predict in parts.",
+    'Use encoder="auto" or "linear", which keep it sparse.',
 )
 IMAGE_SIDE = Limit(1_024, "pixels along one side", "Shrink the images.")
 IMAGE_CHANNELS = Limit(64, "channels", "Keep the channels that matter.")
+LEVELS = {
+    "instruments": Limit(20_000, "levels", "Merge rare levels."),
+    "controls": Limit(1_000_000, "levels", "Merge rare levels, or fit on a subset of them."),
+}
+# Up to here a category has a column for each level, so that it can enter products.
+DENSE_LEVELS, DENSE_BESIDE_ABSORBED = 40, 10
 # The stages solve dense systems in these columns, at a cost that grows with the cube.
-LEVELS = Limit(
-    1_000, "levels", "Merge rare levels; if it identifies groups of rows, pass it as `clusters`."
-)
 ENCODED_COLUMNS = Limit(
-    1_500, "columns, counting one per category level", "Merge rare levels or leave columns out."
+    1_500, "columns, counting one per level of a small category", "Leave columns out."
 )
 ENCODED_CELLS = Limit(
     200_000_000,
-    "cells, counting one column per category level",
-    "Merge rare levels, or use fewer rows.",
+    "cells, counting one column per level of a small category",
+    "Leave columns out, or use fewer rows.",
 )
 
 # Beyond this, sums of squares overflow.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -71,6 +72,26 @@ def files_under(place: Place) -> dict[str, Place]:
     # A key that ends in a slash is a console's stand-in for a folder.
     keys = (key for key in place.fs.find(place.path) if not key.endswith("/"))
     return {(name := key.removeprefix(place.path).lstrip("/")): place / name for key in keys}
+
+
+def fingerprint(place: Place) -> str | None:
+    """A text that changes when any part of a file or folder does; None if there is none."""
+    with reaching(place):
+        parts = {
+            part: _stamp(file)
+            for part, file in files_under(place).items()
+            if not Path(part).name.startswith(".")  # such as a file browser's notes
+        }
+    if not parts:
+        return None
+    digest = hashlib.sha256(repr(sorted(parts.items())).encode()).hexdigest()
+    return parts.get("") or f"{len(parts)} files, digest {digest[:16]}"
+
+
+def _stamp(file: Place) -> str:
+    if isinstance(file, Path):
+        return f"{file.stat().st_size} bytes, modified at {file.stat().st_mtime}"
+    return f"checksum {file.fs.checksum(file.path):x}"
 
 
 @contextmanager

@@ -7,6 +7,8 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
+from latentiv.core.levels import Levels, LevelTable
+from latentiv.core.matrix import Matrix
 from latentiv.linalg import Array
 from latentiv.records import record
 
@@ -14,16 +16,24 @@ Effort = Literal["quick", "standard", "thorough"]
 Source = Literal["a", "c", "z", "v"]
 OutcomeKind = Literal["binary", "count", "continuous"]
 
+_ROWS_PER_LEVEL = 10  # of which absorbing the level costs one
+
 
 @record("sample")
 class Sample:
     """Checked training rows.
 
     `x` is in the user's units, (rows, features) or (rows, channels, height, width), with NaN only
-    for masked missing values. Instruments `a` and controls `c` (possibly no columns) are centred,
+    for masked missing values; until the encoder has compressed it, it may be a `Matrix`.
+    Instruments `a` and controls `c` (possibly no columns) are centred,
     scaled and jointly of full rank. `y` is in outcome units. `weights` are positive, and
     `clusters` are integer codes; two-way clusters have the way with more of them in `crossed`.
     `kind` is read from `y` once, and subsamples keep it.
+
+    Categories of many levels are in `a_levels` and `c_levels`. Once they are condensed, the last
+    columns of `a` and `c` stand for them, `a_table` and `c_table` give those for new rows, and each
+    row's squared residual counts `inflation` times. Small absorbed levels serve as `clusters` if
+    the user gave none, which `clusters_assumed` marks.
     """
 
     x: Array
@@ -34,6 +44,12 @@ class Sample:
     clusters: Array | None = None
     crossed: Array | None = None
     kind: OutcomeKind | None = None
+    a_levels: Levels | None = None
+    c_levels: Levels | None = None
+    a_table: LevelTable | None = None
+    c_table: LevelTable | None = None
+    inflation: Array | None = None
+    clusters_assumed: bool = False
 
     def __post_init__(self) -> None:
         if self.kind is None:
@@ -41,6 +57,10 @@ class Sample:
 
     def __len__(self) -> int:
         return len(self.y)
+
+    @property
+    def features(self) -> int:
+        return int(np.prod(self.x.shape[1:]))
 
     @property
     def binary(self) -> bool:
@@ -53,7 +73,7 @@ class Sample:
     @property
     def units(self) -> int:
         """How many independent units there are: clusters, or else rows."""
-        return len(self) if self.clusters is None else len(np.unique(self.clusters))
+        return len(self) if self.clusters is None else int((np.bincount(self.clusters) > 0).sum())
 
     @property
     def exogenous(self) -> Array:
@@ -64,9 +84,46 @@ class Sample:
     def exogenous_width(self) -> int:
         return self.a.shape[1] + self.c.shape[1] + 1
 
+    @property
+    def given_widths(self) -> tuple[int, int]:
+        """How many columns of `a` and of `c` are the user's own."""
+        scores, means = (table.width if table else 0 for table in (self.a_table, self.c_table))
+        return self.a.shape[1] - scores, self.c.shape[1] - means
+
+    @property
+    def given_exogenous(self) -> Array:
+        instruments, controls = self.given_widths
+        return np.hstack([self.a[:, :instruments], self.c[:, :controls]])
+
+    @property
+    def given_controls(self) -> Array:
+        """The controls as new rows have them: the user's columns, then the levels' codes."""
+        if self.c_levels is None:
+            return self.c
+        return np.hstack([self.c[:, : self.given_widths[1]], self.c_levels.codes])
+
+    @property
+    def at_full_scores(self) -> Array:
+        """The instruments as new rows have them, with no row left out of its level's score."""
+        if self.a_levels is None or self.a_table is None:
+            return self.a
+        return np.hstack([self.a[:, : self.given_widths[0]], self.a_table(self.a_levels.codes)])
+
     def take(self, rows: Array | slice) -> "Sample":
-        arrays = {name: v for name, v in vars(self).items() if isinstance(v, np.ndarray)}
-        return replace(self, **{name: values[rows] for name, values in arrays.items()})  # type: ignore[arg-type]
+        kinds = np.ndarray | Levels | Matrix
+        by_row = {name: v for name, v in vars(self).items() if isinstance(v, kinds)}
+        return replace(self, **{name: values[rows] for name, values in by_row.items()})  # type: ignore[arg-type]
+
+    def some(self, limit: int, rng: np.random.Generator) -> Array | slice:
+        """About `limit` rows at most, in whole absorbed levels if few of each would be drawn."""
+        levels = self.c_levels
+        if levels is None or len(self) <= limit:
+            return some_rows(len(self), limit, rng)
+        count = len(levels.masses[levels.finest])
+        if limit >= _ROWS_PER_LEVEL * count:
+            return some_rows(len(self), limit, rng)
+        is_drawn = rng.random(count) < limit / len(self)
+        return np.flatnonzero(is_drawn[levels.codes[:, levels.finest]])
 
     def unit_sums(self, scores: Array) -> Array:
         """Scores added up within independent units; with two ways, those of both."""
@@ -99,11 +156,15 @@ def _kind_of(y: Array) -> OutcomeKind:
 
 @dataclass(frozen=True)
 class Variable:
-    """One of the user's columns, or the treatment: its name, and its columns of a, c, z or v."""
+    """One of the user's columns, or the treatment: its name, and its columns of a, c, z or v.
+
+    One that is `straight` enters no curve or product.
+    """
 
     name: str
     source: Source
     columns: tuple[int, ...]
+    straight: bool = False
 
 
 @dataclass(frozen=True)
@@ -125,12 +186,15 @@ class Context:
 
     def exogenous(self, sample: Sample) -> list[Variable]:
         """The instruments and the controls. Without names, each column is a variable."""
-        counts: dict[Source, int] = {"a": sample.a.shape[1], "c": sample.c.shape[1]}
-        return [*self.variables] or [
+        instruments, controls = sample.given_widths
+        counts: dict[Source, int] = {"a": instruments, "c": controls}
+        given = self.variables or [
             Variable(f"{source}{j}", source, (j,))
             for source in counts
             for j in range(counts[source])
         ]
+        scores = tuple(range(instruments, sample.a.shape[1]))
+        return [*given, Variable("levels", "a", scores, straight=True)] if scores else [*given]
 
     def controls(self, sample: Sample) -> list[Variable]:
         return [variable for variable in self.exogenous(sample) if variable.source == "c"]
@@ -170,6 +234,7 @@ def cluster_sums(scores: Array, clusters: Array | None) -> Array:
     """Scores added up within each cluster: the units that are independent."""
     if clusters is None:
         return scores
-    codes = np.unique(clusters, return_inverse=True)[1]
-    rows = np.arange(len(codes))
-    return sparse.csr_array((np.ones(len(codes), scores.dtype), (codes, rows))) @ scores
+    is_present = np.bincount(clusters) > 0
+    codes = clusters if is_present.all() else (np.cumsum(is_present) - 1)[clusters]
+    members = np.ones(len(codes), scores.dtype), codes, np.arange(len(codes) + 1)
+    return sparse.csc_array(members) @ scores

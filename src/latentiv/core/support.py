@@ -30,6 +30,8 @@ class ActionSupport:
     @classmethod
     def of(cls, a: Array, weights: Array) -> ActionSupport:
         """`a` is centred, with unit variances."""
+        if not a.size:
+            return cls(np.zeros((0, 0)), 0.0, np.zeros((0, 0)), np.zeros(0), np.zeros(0))
         whitening = whitener(gram(a, a, weights))
         blocks = chunks(len(a), 16 * (a.shape[1] + OBLIQUE_DIRECTIONS))
         radii = np.concatenate([np.linalg.norm(a[rows] @ whitening, axis=1) for rows in blocks])
@@ -41,11 +43,12 @@ class ActionSupport:
         return cls(whitening, float(radii.max()), directions, np.min(lows, 0), np.max(highs, 0))
 
     def distance(self, a: Array) -> Array:
-        outside = np.empty(len(a))
+        """Further columns hold the codes of levels, each of which was tried."""
+        a, outside = a[:, : len(self.whitening)], np.empty(len(a))
         for rows in chunks(len(a), len(self.low)):
             reach = _reach(a[rows], self.directions)
             outside[rows] = np.maximum(
-                np.maximum(reach - self.high, self.low - reach).max(axis=1),
+                np.maximum(reach - self.high, self.low - reach).max(axis=1, initial=0),
                 np.linalg.norm(a[rows] @ self.whitening, axis=1) - self.radius,
             )
         return np.where(outside > 1e-6, outside, 0.0)  # a training row is at 0 despite rounding

@@ -24,7 +24,8 @@ def sparing_threads(stage: Callable[P, T]) -> Callable[P, T]:
     @wraps(stage)
     def run(*args: P.args, **kwargs: P.kwargs) -> T:
         sample = next(given for given in (*args, *kwargs.values()) if isinstance(given, Sample))
-        small = len(sample) <= _SMALL_ROWS and sample.x.size + sample.c.size <= _SMALL_CELLS
+        cells = len(sample) * sample.features + sample.c.size
+        small = len(sample) <= _SMALL_ROWS and cells <= _SMALL_CELLS
         with threadpool_limits(1 if small else None, "blas"):
             return stage(*args, **kwargs)
 

@@ -50,7 +50,7 @@ def diagnose(
     checks |= {
         "linearity": linearity.check(held_out),
         "independence": independence.check(held_out),
-        "exclusion": exclusion.check(held_out),
+        "exclusion": exclusion.check(held_out, sample, latents.z),
         "reconstruction": reconstruction.check(held_out),
         "stability": stability.check(held_out),
         "backtest": backtest.check(held_out, second_stage_method),

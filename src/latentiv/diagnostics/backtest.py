@@ -47,6 +47,8 @@ def check(held_out: HeldOut, method: SecondStageMethod) -> Check:
     )
     if len(outer_rows) < _FEWEST_ROWS:
         return not_applicable("Not tested: too few rows lie in the instruments' outer range.")
+    # The absorbed levels' effects have left the outcome, and too few rows of each are here.
+    sample = replace(sample, a_levels=None, c_levels=None)
     inner, outer, z = sample.take(inner_rows), sample.take(outer_rows), held_out.z[inner_rows]
 
     first_stage = held_out.model.first_stage
@@ -87,7 +89,8 @@ def _variance(outcome: OutcomeModel, centres: Array, draws: Array, outer: Sample
 def _inner_rows(sample: Sample) -> Array | None:
     """The rows nearest the centre of the instruments that have a range; None if none has."""
     a = sample.a
-    ranged = a[:, ((a != a.min(0)) & (a != a.max(0))).any(0)]
+    given = a[:, : sample.given_widths[0]]
+    ranged = given[:, ((given != given.min(0)) & (given != given.max(0))).any(0)]
     if not ranged.size:
         return None
     centred = ranged - np.average(ranged, 0, sample.weights)

@@ -36,6 +36,8 @@ _COPIES = replace(
 
 def check(sample: Sample, z: Array, model: CausalModel) -> tuple[Check, Sample]:
     """The check, and if it fails the sample with clusters, so that no other takes the blame."""
+    if sample.clusters_assumed:
+        return not_applicable("Not tested: the rows of each absorbed level are a cluster."), sample
     if sample.clusters is not None:
         return not_applicable("Not needed: the intervals allow for the clusters."), sample
     if len(sample) < _FEWEST_ROWS:
@@ -56,7 +58,7 @@ def _scores(rows: Rows, model: CausalModel) -> Array:
     """Each row's part in the error of the outcome's level, and of the effect's slopes."""
     sample, link = rows.sample, model.outcome.link
     blocks = [rows.points(block) for block in chunks(len(rows), len(model.outcome.coef))]
-    index = np.concatenate([model.predictor(points) for points in blocks])
+    index = model.outcome.index(rows)
     confounding = np.concatenate([model.predictor.total("v", points) for points in blocks])
     error = sample.y - link.mean(index) + link.derivative(index) * confounding
     # In a file that is sorted by arm, an arm's direct effect would look like dependence.
@@ -72,7 +74,7 @@ def _scores(rows: Rows, model: CausalModel) -> Array:
 def _serial_share(scores: Array) -> tuple[float, float]:
     """The worst column's share of its sum's variance from near rows' products, and a p-value."""
     lags = int(np.cbrt(len(scores)))  # the usual rate, as in Newey and West (1994)
-    scores = scores / (scores.std(0) + 1e-300)
+    scores = scores / np.where((sd := scores.std(0)) > 0, sd, np.inf)
     products = [scores[lag:] * scores[:-lag] for lag in range(1, lags + 1)]
     tapers = 1 - np.arange(1, lags + 1) / (lags + 1)
     added = 2 * tapers @ np.array([each.sum(0) for each in products])

@@ -1,12 +1,19 @@
 """Does A explain the outcome beyond the model? Hansen's test of spare instruments, in effect."""
 
-import numpy as np
+from dataclasses import replace
 
+import numpy as np
+from scipy.special import chdtrc
+
+from latentiv.core.clusters import design_effect
+from latentiv.core.level_scores import level_scores
 from latentiv.core.moments import moment_test
+from latentiv.core.sample import Array, Sample
 from latentiv.diagnostics.held_out import HeldOut, variance_given_controls, whiten
 from latentiv.diagnostics.verdicts import Check, Rule, not_applicable
-from latentiv.linalg import gram, regress
-from latentiv.stages.terms import Points
+from latentiv.inference.model import CausalModel
+from latentiv.linalg import gram, regress, residualise
+from latentiv.stages.terms import Points, Rows
 
 # The instruments' effect counts as at least this share of the outcome's variance, so that a speck
 # is not called large because there is next to no effect to compare it with.
@@ -22,7 +29,41 @@ RULE = Rule(
 )
 
 
-def check(held_out: HeldOut) -> Check:
+def check(held_out: HeldOut, every: Sample, z: Array) -> Check:
+    """The levels of a large category are compared on `every` row, whose latents are `z`."""
+    checks = [_of_columns(held_out)]
+    if every.a_levels is not None:
+        checks.append(_of_levels(held_out.model, every, z))
+    return max(checks, key=lambda found: ("n/a", "pass", "warn", "fail").index(found.verdict))
+
+
+def _of_levels(model: CausalModel, sample: Sample, z: Array) -> Check:
+    """Do a level's rows agree in their errors? The jackknife test of Chao et al. (2014)."""
+    assert sample.a_levels is not None
+    rows, weights = (
+        Rows.of(sample, z, z - model.first_stage.mean(sample.a, sample.c)),
+        sample.weights,
+    )
+    fitted, at_zero = (model.outcome.index(each) for each in (rows, replace(rows, v=0 * z)))
+    link = model.outcome.link
+    error = sample.y - link.mean(fitted) + link.derivative(fitted) * (fitted - at_zero)
+    if model.slopes is not None:
+        error -= z @ model.components.axes[:, -len(model.slopes.shift) :] @ model.slopes.shift
+    both = np.column_stack([error, sample.y])
+    scores = level_scores(sample, both)
+    free = residualise(both, sample.given_exogenous, weights)
+    free = free if sample.c_levels is None else sample.c_levels.within(free)
+    products = free * scores.values * (weights / weights.sum())[:, None]
+    (bypassing, total), spare = products.sum(0), max(scores.fit.rank - z.shape[1], 1)
+    # Each pair of rows counts twice. The sum is about a centred χ², whose scale this gives.
+    pairs = np.average(scores.fit.residuals[:, 0] ** 2, weights=weights) * scores.noise[0, 0]
+    sd = np.sqrt(2 * pairs * design_effect(free[:, :1], sample) ** 2 / sample.effective_rows())
+    p_value = chdtrc(spare, max(spare + bypassing / (sd + 1e-300) * np.sqrt(2 * spare), 0))
+    effect = max(total, bypassing, _SMALLEST_EFFECT * variance_given_controls(sample.y, sample))
+    return RULE.judge(bypassing / effect, p_value)
+
+
+def _of_columns(held_out: HeldOut) -> Check:
     sample, dim = held_out.expanded, held_out.z.shape[1]
     if held_out.sample.a.shape[1] <= dim:
         return not_applicable(

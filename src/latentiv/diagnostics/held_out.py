@@ -31,7 +31,7 @@ class HeldOut:
     def gather(
         cls, sample: Sample, latents: Latents, model: CausalModel, context: Context
     ) -> "HeldOut":
-        limit = min(_MOST_ROWS[context.effort], max(1_000, _MOST_CELLS // sample.x[0].size))
+        limit = min(_MOST_ROWS[context.effort], max(1_000, _MOST_CELLS // sample.features))
         rows = np.flatnonzero(latents.unseen)
         rows = rows[some_rows(len(rows), limit, context.rng("diagnostics"))]
         kept = sample if len(rows) == len(sample) else sample.take(rows)

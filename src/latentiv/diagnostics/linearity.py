@@ -19,7 +19,7 @@ def check(held_out: HeldOut) -> Check:
     sample, features = held_out.expanded, held_out.instrument_features
     regressors = np.hstack([sample.a, sample.c])
     test = moment_test(held_out.white_z, features, regressors, sample.weights, held_out.groups)
-    if test is None:
+    if test is None or not held_out.sample.given_widths[0]:
         return not_applicable(
             "Nothing to test: with binary or categorical instruments, any response is linear."
         )

@@ -25,7 +25,7 @@ RULE = Rule(
 def check(held_out: HeldOut) -> Check:
     rows = some_rows(len(held_out.sample), _MOST_ROWS, held_out.context.rng("stability"))
     sample = held_out.sample.take(rows)
-    members = held_out.model.encoder.members(sample.x, sample.c)
+    members = held_out.model.encoder.members(sample.x, sample.given_controls)
     if len(members) < 2:
         return not_applicable("Nothing to compare: this encoder has a single member.")
 

@@ -5,6 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from latentiv.core.matrix import Block, Matrix
 from latentiv.core.sample import Array, Context, Sample, chunks
 from latentiv.records import record
 
@@ -36,6 +37,21 @@ class Encoder:
         return None
 
 
+class Compression:
+    """A fitted map from many features to a few dense columns. Subclasses are records."""
+
+    @property
+    def notes(self) -> list[str]:
+        """What it does to the features, for the summary."""
+        return []
+
+    def of_block(self, block: Block) -> Array:
+        raise NotImplementedError
+
+    def compress(self, x: Array | Matrix) -> Array:
+        return Matrix.of(x).stacked(self.of_block, "compressing features")
+
+
 @record("latents")
 class Latents:
     """The training rows' latents, which the stages are fitted on.
@@ -50,6 +66,7 @@ class Latents:
     error: Array | None = None
     held_out: Array | None = None
     terms: tuple[Any, ...] | None = None  # the first stage's, if they were chosen with the encoder
+    table: Array | None = None  # the compressed features, if the encoder read those
 
     def for_checks(self) -> "Latents":
         return self if self.held_out is None else Latents(self.held_out, self.unseen, self.error)

@@ -6,12 +6,14 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from latentiv.core.layers import Scaler
+from latentiv.core.matrix import Block, Matrix
 from latentiv.core.sample import Array, Sample, chunks, some_rows
 from latentiv.linalg import gram, residualise, whitener
 from latentiv.records import record
 
 # These bound the cost, which every fit pays whether or not it decodes.
 BUMPS, TRAINING_ROWS, TRAINING_CELLS = 64, 10_000, 20_000_000
+_SPARSE_GAIN = 5  # times as many cells, since most are zero
 PENALTIES = np.logspace(-7, 2, 10)
 
 
@@ -40,7 +42,9 @@ def fit_decoder(z: Array, sample: Sample) -> Decoder:
     """Ridge regression of X on the basis and the controls, with only the bumps penalised."""
     rng = np.random.default_rng(0)
     latents = Scaler.fit(z)
-    limit = int(np.clip(TRAINING_CELLS // sample.x[0].size, 10 * BUMPS, TRAINING_ROWS))
+    is_sparse = isinstance(sample.x, Matrix) and sample.x.is_sparse
+    cells = TRAINING_CELLS * (_SPARSE_GAIN if is_sparse else 1)
+    limit = int(np.clip(cells // sample.features, 10 * BUMPS, TRAINING_ROWS))
     rows = some_rows(len(z), limit, rng)
     few, scaled = sample.take(rows), latents(z[rows])
     weights = few.weights / few.weights.sum()
@@ -55,13 +59,9 @@ def fit_decoder(z: Array, sample: Sample) -> Decoder:
     eigenvalues, rotation = np.linalg.eigh(gram(curves, curves, weights))
     eigenvalues = np.maximum(eigenvalues, 0)
 
-    features = Scaler.fit(few.x)
-    design = np.hstack([free, curves @ rotation])
-    moments, squares = np.zeros((design.shape[1], len(features.mean))), np.zeros(len(features.mean))
-    for block in chunks(len(few), len(features.mean)):
-        x = features(few.x[block])
-        moments += (design[block] * weights[block, None]).T @ x
-        squares += weights[block] @ x**2
+    x = few.x.load() if isinstance(few.x, Matrix) else few.x
+    design = np.hstack([free, curves @ rotation]) * weights[:, None]
+    features, moments, squares = (_of_sparse if is_sparse else _of_dense)(x, design, weights)
     free_moments, curve_moments = np.split(moments, [free.shape[1]])
     solve = np.linalg.pinv(gram(free, free, weights), hermitian=True)
     left = squares - (free_moments * (solve @ free_moments)).sum(0)
@@ -72,6 +72,26 @@ def fit_decoder(z: Array, sample: Sample) -> Decoder:
     coef = np.vstack([free_coef[: z.shape[1]], bump_coef, free_coef[-1]]) * features.scale
     coef[-1] += features.mean
     return Decoder(latents, whitening, centres, coef, features.scale, sample.x.shape[1:])
+
+
+def _of_dense(x: Array, design: Array, weights: Array) -> tuple[Scaler, Array, Array]:
+    """The features' scaling, and after it their sums with the design and their mean squares."""
+    features = Scaler.fit(x)
+    moments, squares = np.zeros((design.shape[1], len(features.mean))), np.zeros(len(features.mean))
+    for block in chunks(len(x), len(features.mean)):
+        scaled = features(x[block])
+        moments += design[block].T @ scaled
+        squares += weights[block] @ scaled**2
+    return features, moments, squares
+
+
+def _of_sparse(x: Block, design: Array, weights: Array) -> tuple[Scaler, Array, Array]:
+    x.data = np.nan_to_num(x.data.astype(float), copy=False)
+    mean = weights @ x
+    variance = np.maximum(weights @ x.power(2) - mean**2, 0)
+    scale = np.sqrt(np.where(variance > 0, variance, 1.0))
+    moments = (design.T @ x - np.outer(design.sum(0), mean)) / scale
+    return Scaler(mean, scale), moments, variance / scale**2
 
 
 def _bumps(white: Array, centres: Array) -> Array:

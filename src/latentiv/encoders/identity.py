@@ -27,7 +27,10 @@ class IdentityEncoder(Encoder):
 
 def redundant_columns(sample: Sample) -> list[int]:
     """Features that are constant, or a linear function of other features and the controls."""
-    scaled = residualise(Scaler.fit(sample.x)(sample.x), sample.c, sample.weights)
+    scaled, c = Scaler.fit(sample.x)(sample.x), sample.c
+    if sample.c_levels is not None:
+        scaled, c = sample.c_levels.within(scaled), sample.c_levels.within(c)
+    scaled = residualise(scaled, c, sample.weights)
     triangle, order = qr(scaled, mode="r", pivoting=True)
     rank = int((np.abs(np.diag(triangle)) > 1e-6 * np.sqrt(len(sample))).sum())
     return sorted(order[rank:].tolist())
@@ -37,7 +40,7 @@ class Identity:
     """Keeps the features as they are."""
 
     def fit(self, sample: Sample, context: Context) -> Representation:
-        width = sample.x[0].size
+        width = sample.features
         if context.latent_dim not in (None, width):
             raise InputError(
                 f'encoder="identity" keeps all {width} features, so latent_dim cannot be '

@@ -101,7 +101,7 @@ class Linear:
         columns = fit_columns(sample.x[fitted_rows(sample, context.rng("columns"))]).plain
         as_given = replace(columns, continuous=np.zeros_like(columns.continuous))
         start = linear_start(sample, context, as_given)
-        if sample.x[0].size > min(LEADING, len(sample) / _ROWS_PER_FEATURE):
+        if sample.features > min(LEADING, len(sample) / _ROWS_PER_FEATURE):
             return start.representation()
         weights = sample.weights
         x, a = (residualise(v, sample.c, weights) for v in (start.sample.x, sample.a))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -14,7 +15,7 @@ from latentiv.errors import InputError
 from latentiv.estimator.cautions import warn_of_unfamiliar_rows
 from latentiv.estimator.fitted import Fitted
 from latentiv.inference.estimate import Estimate
-from latentiv.inputs import frames, rows
+from latentiv.inputs import annotated, frames, rows
 from latentiv.inputs.features import FeatureSchema
 from latentiv.inputs.schema import NewRows
 
@@ -89,7 +90,7 @@ def distance(fitted: Fitted, A: Any) -> Values:
 def feature_distance(fitted: Fitted, X: Any) -> Values:
     if fitted.model.support is None:
         raise InputError("Release 0.1.0 stored no range of the features. Fit the model again.")
-    new = fitted.schema.read(X=X)
+    new = fitted.schema.read(_table(fitted), X=X)
     return _labelled(fitted.model.support.novelty(new.arrays["X"]).distance, new, "distance")
 
 
@@ -112,7 +113,7 @@ def features(fitted: Fitted, Z: Any) -> np.ndarray | pd.DataFrame:
     as_table = FeatureSchema((len(names),), "table", names, None)
     rows.refuse_missing({"Z": rows.missing_in_features(z, as_table)}, "Leave out those rows.")
 
-    own = model.encoder.decode(z)
+    own = None if model.compression else model.encoder.decode(z)
     x = model.decoder.decode(z) if own is None else own.reshape(len(z), *layout.shape)
     labelled = frames.row_labels(Z) is not None
     if layout.names and (layout.columns or labelled):
@@ -121,14 +122,24 @@ def features(fitted: Fitted, Z: Any) -> np.ndarray | pd.DataFrame:
 
 
 def _read(fitted: Fitted, controls: Any, **inputs: Any) -> NewRows:
+    features = [data for role, data in inputs.items() if role != "instruments"]
+    needs_controls = fitted.model.encoder.uses_controls and bool(features)
+    if len(features) == 1 and annotated.is_anndata(features[0]):
+        wanted = fitted.schema.controls.names if controls is None and needs_controls else controls
+        controls = annotated.from_obs(features[0], wanted, "controls")
     if controls is not None:
-        return fitted.schema.read(**inputs, controls=controls)
-    if fitted.model.encoder.uses_controls and set(inputs) != {"instruments"}:
+        inputs["controls"] = controls
+    elif needs_controls:
         raise InputError(
             "The features depend on the controls directly, so the latents cannot be read without "
             f"them. Pass controls= with {frames.quoted(fitted.schema.controls.names)}."
         )
-    return fitted.schema.read(**inputs)
+    return fitted.schema.read(_table(fitted), **inputs)
+
+
+def _table(fitted: Fitted) -> Callable[[Any], Array] | None:
+    compression = fitted.model.compression
+    return None if compression is None else compression.compress
 
 
 def _labelled(values: Array, new: NewRows, name: str) -> Values:

@@ -23,7 +23,15 @@ class Fitted:
     @property
     def keeps_features(self) -> bool:
         """Whether the latents are the columns of X themselves."""
-        return isinstance(self.model.encoder, IdentityEncoder) and bool(self.schema.features.names)
+        is_kept = isinstance(self.model.encoder, IdentityEncoder) and not self.model.compression
+        return is_kept and bool(self.schema.features.names)
+
+    @property
+    def notes(self) -> list[str]:
+        """What was dropped, recoded or absorbed, in sentences."""
+        compression = self.model.compression
+        described = compression.notes if compression else []
+        return [*described, *self.schema.level_notes, *self.schema.notes]
 
     @property
     def latent_names(self) -> tuple[str, ...]:

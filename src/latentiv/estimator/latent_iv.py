@@ -99,23 +99,27 @@ class LatentIV(TransformerMixin, BaseEstimator):
         controls: Any = None,
         clusters: Any = None,
         sample_weight: Any = None,
+        layer: str | None = None,
     ) -> Self:
         """Learn Z from X and the instruments, then its effect on y.
 
-        X is a table, a sparse matrix, an array of images or a column of image paths. Instruments
-        and controls may be numbers or categories. `clusters` labels rows that are not independent,
-        in one way or two. Raises `InputError` for unusable input, and `NotIdentifiedError` for a
-        hidden treatment that nothing moves.
+        X is a table, a sparse matrix, a Dask array, an array of images or a column of image paths.
+        It may also be an AnnData, of which `layer` is read; the other inputs may then name columns
+        of `.obs`. Instruments and controls may be numbers or categories. `clusters` labels rows
+        that are not independent, in one way or two. Raises `InputError` for unusable input, and
+        `NotIdentifiedError` for a hidden treatment that nothing moves.
         """
         seed = secrets.randbelow(2**31) if self.random_state is None else self.random_state
         options = ModelOptions.parse(**self.get_params(deep=False) | {"random_state": seed})
-        prepared = prepare(X, y, instruments, controls, clusters, sample_weight, options.missing)
+        inputs = X, y, instruments, controls, clusters, sample_weight
+        prepared = prepare(*inputs, options.missing, layer)
         check_settings(prepared, options)
         sample = prepared.sample
         context = options.context(progress=True, schema=prepared.schema)
 
         learned = steps.learn_representation(sample, options.encoder, context)
-        latents, method = learned.latents, options.second_stage
+        latents, method = steps.with_terms(learned.latents, sample, context), options.second_stage
+        sample = steps.for_stages(sample, latents, latents.terms or ())
         first_stage = steps.fit_first_stage(latents, sample, context)
         v = steps.control_variables(first_stage, latents, sample)
         outcome = steps.fit_second_stage(latents, v, sample, first_stage, method, context)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from latentiv.core import limits
+from latentiv.core.matrix import Matrix
 from latentiv.encoders.identity import Identity, redundant_columns
 from latentiv.errors import InputError
 from latentiv.estimator.options import ModelOptions
@@ -28,7 +29,8 @@ def check_settings(prepared: Prepared, options: ModelOptions) -> None:
             'would bias its effect. Use missing="drop".'
         )
     # With more features than any instruments could move, the encoder refuses without this search.
-    if keeps_features and features.names and width <= min(len(sample), limits.ENCODED_COLUMNS.most):
+    is_few = width <= min(len(sample), limits.ENCODED_COLUMNS.most)
+    if keeps_features and features.names and is_few and not isinstance(sample.x, Matrix):
         redundant = [features.names[position] for position in redundant_columns(sample)]
         if redundant:
             raise InputError(

@@ -15,10 +15,12 @@ from latentiv.core.layers import Scaler
 from latentiv.core.moments import kernel_features
 from latentiv.core.sample import Array, Context, Sample, some_rows
 from latentiv.encoders.base import EncoderMethod, Representation
+from latentiv.encoders.categories import beyond_levels
 from latentiv.encoders.identity import Identity, IdentityEncoder, redundant_columns
 from latentiv.errors import NotIdentifiedError
 from latentiv.inference.control_terms import with_control_terms
 from latentiv.linalg import canonical, residualise, whiten
+from latentiv.stages.condensing import condensed
 from latentiv.stages.first_stage import FirstStage, expanded
 from latentiv.stages.independence import has_atom, is_independent
 from latentiv.stages.iv_moments import fit_iv_moments, meets_iv_moments
@@ -33,7 +35,7 @@ from latentiv.stages.selection.choices import (
 from latentiv.stages.selection.search import build_terms
 from latentiv.stages.terms import Rows, Term
 
-_MOST_TREATMENTS = 4  # more features, unless binary, are taken for measurements of something hidden
+MOST_TREATMENTS = 4  # more features, unless binary, are taken for measurements of something hidden
 _LEAST_R_SQUARED = 0.01  # of each of several features, for it to count as a treatment of its own
 _SUMMARY_CELLS, _SUMMARY_ROWS, _COMPONENTS = 4_000_000, 10_000, 4
 _MISSED_VARIANCE = 0.02  # of the features, from which a term points to a latent that was missed
@@ -52,15 +54,16 @@ def learn_with_terms(method: EncoderMethod, sample: Sample, context: Context) ->
             raise
         return _refit(method, sample, context, required, terms)
     z, is_kept = learned.latents.z, isinstance(learned.encoder, IdentityEncoder)
-    is_treatment = is_kept and z.shape[1] <= _MOST_TREATMENTS
-    terms = first_stage_terms(z, sample, context, required, True if is_treatment else None)
+    is_treatment = is_kept and z.shape[1] <= MOST_TREATMENTS
+    known = condensed(sample, z)
+    terms = first_stage_terms(z, known, context, required, True if is_treatment else None)
     if is_kept:
         return _noting(learned, terms)
-    more = terms if z.shape[1] == sample.x[0].size else _missed_terms(z, sample, context, terms)
+    more = terms if z.shape[1] == sample.features else _missed_terms(z, sample, context, terms)
     if more is not terms:
         return _refit(method, sample, context, required, more)
-    white = whiten(z, sample.c, sample.weights)
-    if added_r_squared(white, sample, required, terms) > CLEAR_CURVATURE:
+    white = whiten(z, known.c, sample.weights)
+    if added_r_squared(white, known, required, terms) > CLEAR_CURVATURE:
         # More terms would let a distorted copy of a latent pass for another.
         return _refit(method, sample, replace(context, latent_dim=z.shape[1]), required, terms)
     return _noting(learned, terms)
@@ -69,7 +72,7 @@ def learn_with_terms(method: EncoderMethod, sample: Sample, context: Context) ->
 def _fit(
     method: EncoderMethod, sample: Sample, context: Context, terms: tuple[Term, ...]
 ) -> Representation:
-    learned = method.fit(expanded(sample, terms), context)
+    learned = method.fit(beyond_levels(expanded(sample, terms)), context)
     return replace(learned, encoder=with_control_terms(learned.encoder, terms))
 
 
@@ -83,7 +86,7 @@ def _refit(
     """The terms came from rougher latents, so they are tested once more on the final ones."""
     learned = _fit(method, sample, context, terms)
     z, curved = learned.latents.z, _of_instruments(terms)
-    return _noting(learned, first_stage_terms(z, sample, context, required, curved))
+    return _noting(learned, first_stage_terms(z, condensed(sample, z), context, required, curved))
 
 
 def _of_instruments(terms: Iterable[Term]) -> bool:
@@ -98,16 +101,17 @@ def _as_treatment(
     sample: Sample, context: Context, required: tuple[Term, ...]
 ) -> Representation | None:
     """A few features as they are, unless the data call for another scale of them."""
-    x, width = sample.x, sample.x[0].size
+    x, width = sample.x, sample.features
     if x.ndim > 2 or width > sample.a.shape[1] or np.isnan(x).any():
         return None
-    if width > _MOST_TREATMENTS and not ((x == x.min(0)) | (x == x.max(0))).all():
+    if width > MOST_TREATMENTS and not ((x == x.min(0)) | (x == x.max(0))).all():
         return None
     if context.latent_dim not in (None, width) or redundant_columns(sample):
         return None
     kept = Identity().fit(sample, context)
     z = kept.latents.z
-    terms = first_stage_terms(z, sample, context, required, curved=True)
+    terms = first_stage_terms(z, condensed(sample, z), context, required, curved=True)
+    sample = condensed(sample, z, terms)
     if width > 1 and context.latent_dim is None:
         wide = expanded(sample, terms)
         free, a = (residualise(values, wide.c, wide.weights) for values in (z / z.std(0), wide.a))
@@ -119,6 +123,7 @@ def _as_treatment(
     if has_atom(z) or is_independent(rows, terms, observed=True):
         return _noting(kept, terms)
     of_controls = tuple(term for term in terms if term.sources == {"c"})
+    rows = rows.within()
     straight = fit_iv_moments(rows, first_stage, of_controls, may_curve=False)
     return _noting(kept, terms) if meets_iv_moments(straight, rows) else None
 
@@ -128,7 +133,7 @@ def _missed_terms(
 ) -> tuple[Term, ...]:
     """`known`, and the terms that move the features other than through the latents `z`."""
     rng = context.rng("missed terms")
-    limit = int(np.clip(_SUMMARY_CELLS // sample.x[0].size, 500, _SUMMARY_ROWS))
+    limit = int(np.clip(_SUMMARY_CELLS // sample.features, 500, _SUMMARY_ROWS))
     rows = some_rows(len(sample), limit, rng)
     few = sample.take(rows)
     x = Scaler.fit(few.x)(few.x).clip(-4, 4)

@@ -42,7 +42,7 @@ class Summary(str):
     """The text of the table. Its numbers are in the DataFrames.
 
     `modifiers` has the effect in each modifier's groups, `terms` each stage's chosen terms, and
-    `estimand` the sentence that says whose effect it is.
+    `estimand` the sentence that says whose effect it is. `notes` say how the inputs were taken.
     """
 
     treatments: pd.DataFrame
@@ -50,6 +50,7 @@ class Summary(str):
     modifiers: pd.DataFrame
     terms: dict[str, list[str]]
     estimand: str
+    notes: list[str]
     html: str
 
     def __repr__(self) -> str:
@@ -90,7 +91,7 @@ def summarize(fitted: Fitted, level: float) -> Summary:
         for stage in ("first_stage", "second_stage")
         if terms[stage]
     ]
-    notes += [*_meanings(fitted), *fitted.schema.notes]
+    notes += [*_meanings(fitted), *fitted.notes]
     if fitted.checks is not None:
         checks = fitted.checks.frame()
         sections["Checks of the assumptions"] = checks.drop(columns="meaning")
@@ -101,7 +102,7 @@ def summarize(fitted: Fitted, level: float) -> Summary:
     summary = Summary(_text(title, facts, sections, notes))
     summary.treatments, summary.actions = treatments, actions
     summary.modifiers, summary.terms, summary.estimand = modifiers, terms, estimand
-    summary.html = _html(title, facts, sections, notes)
+    summary.notes, summary.html = fitted.notes, _html(title, facts, sections, notes)
     return summary
 
 
@@ -182,8 +183,9 @@ def _actions(fitted: Fitted, level: float) -> pd.DataFrame:
             ends = column.typical + spreads[name] * np.array([-0.5, 0.5])
             moves.append((f"{name}: per unit", name, ends[0], ends[1], spreads[name]))
     before, after = instruments.typical(len(moves)), instruments.typical(len(moves))
-    for row, (_, name, start, end, _) in enumerate(moves):
-        before.at[row, name], after.at[row, name] = start, end
+    for name, own in pd.DataFrame(moves, dtype=object).groupby(1):
+        for actions, values in ((before, own[2]), (after, own[3])):
+            actions.loc[own.index, name] = values.astype(actions[name].dtype)
     change = fitted.model.action_effect(instruments.encode(before), instruments.encode(after))
     table = _table(change, level, np.array([move[-1] for move in moves]))
     return table.set_axis([move[0] for move in moves])

@@ -30,6 +30,20 @@ def column_names(header: Iterable[str]) -> list[str]:
     return names
 
 
+def unique_names(labels: Iterable[object]) -> tuple[str, ...]:
+    """Labels as text, with a repeat of "a" called "a (2)"."""
+    seen: Counter[str] = Counter()
+    names = []
+    for label in map(str, labels):
+        name = label
+        while seen[name]:
+            seen[label] += 1
+            name = f"{label} ({seen[label]})"
+        seen[name] += 1
+        names.append(name)
+    return tuple(names)
+
+
 def is_among(name: object, wanted: Iterable[str]) -> bool:
     key = name_key(name)
     return any(key == one or fnmatchcase(key, one) for one in map(name_key, wanted))

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from latentiv.core import limits
-from latentiv.core.locations import Location, Place, local_copy, locate
+from latentiv.core.locations import Location, Place, fingerprint, local_copy, locate
+from latentiv.core.matrix import Matrix, is_large
 from latentiv.errors import InputError
 from latentiv.files.cells import as_labels, as_numbers
 from latentiv.files.columns import name_key, select_columns
 from latentiv.files.images import holds_image_paths, read_images
 from latentiv.files.options import AUTOMATIC, ReadOptions
-from latentiv.files.reading import explaining, read_cells
+from latentiv.files.reading import explaining, is_parquet, read_cells
 
 logger = logging.getLogger("latentiv.files")
 
@@ -28,7 +30,7 @@ def read_features(
     feature_file: Location | None = None,
     id_column: str | None = None,
     options: ReadOptions = AUTOMATIC,
-) -> pd.DataFrame | np.ndarray:
+) -> pd.DataFrame | np.ndarray | Matrix:
     """One row of features, or one image, for each row of `table`.
 
     Args:
@@ -60,6 +62,47 @@ def read_features(
     return features.set_axis(ids.index) if isinstance(features, pd.DataFrame) else features
 
 
+def open_features(
+    path: Location, wanted: Sequence[str] = (), layer: str | None = None
+) -> Matrix | None:
+    """Features that a fit reads in blocks, so that they may be larger than memory.
+
+    They are the `wanted` genes of an `.h5ad` file, all by default, or the `wanted` columns of a
+    local Parquet table. The result is None where they are better read with the other columns: for
+    any other file, for a small table, and for columns that are not stored as numbers.
+    """
+    place = locate(path)
+    if place.suffix.lower() == ".h5ad":
+        return _open_layer(place, wanted, layer)
+    if layer is not None:
+        raise InputError(f"`layer` names a layer of an .h5ad file, and {place.name} is none.")
+    if not (isinstance(place, Path) and is_parquet(place) and wanted):
+        return None
+    from latentiv.files import parquet, stored
+
+    with explaining(place):
+        parts = parquet.parts_of(place)
+    names = select_columns(pd.DataFrame(columns=parquet.all_columns(parts[0])), wanted, "features")
+    shape = parts[-1].rows[-1], len(names)
+    if not is_large(shape) or not set(names) <= set(parquet.number_columns(parts[0])):
+        return None
+    return stored.ParquetMatrix(str(place.resolve()), fingerprint(place), shape, tuple(names))
+
+
+def _open_layer(place: Place, wanted: Sequence[str], layer: str | None) -> Matrix:
+    from latentiv.files.h5ad import open_h5ad
+
+    with explaining(place), local_copy(place) as path:
+        matrix = open_h5ad(path, layer)
+        genes = matrix.names or ()
+        if path != place:  # the download does not last
+            matrix = Matrix.of(matrix.load()).named(genes)
+    if not wanted:
+        return matrix
+    chosen = select_columns(pd.DataFrame(columns=genes), wanted, "features")
+    return matrix.columns(pd.Index(genes).get_indexer(chosen))
+
+
 def _numbers_or_images(
     table: pd.DataFrame, wanted: Sequence[str], folder: Location
 ) -> pd.DataFrame | np.ndarray:
@@ -69,7 +112,7 @@ def _numbers_or_images(
     return as_numbers(chosen)
 
 
-def _read_array(place: Place, rows: int) -> np.ndarray:
+def _read_array(place: Place, rows: int) -> np.ndarray | Matrix:
     with explaining(place), local_copy(place) as path:
         try:
             array = np.lib.format.open_memmap(path, mode="r")
@@ -80,6 +123,12 @@ def _read_array(place: Place, rows: int) -> np.ndarray:
                 f"its shape is {array.shape}, and the table has {rows} rows. "
                 "Its first axis must follow the table's rows."
             )
+        is_table = array.flags.c_contiguous and array.dtype.kind in "biuf"
+        if path == place and is_table and is_large(array.shape):
+            from latentiv.files.stored import NpyMatrix
+
+            layout = array.shape, array.dtype.str, array.offset
+            return NpyMatrix(str(path.resolve()), fingerprint(path), *layout)
         limits.CELLS.check(array.size, "it")
         return np.array(array)
 

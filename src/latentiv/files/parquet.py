@@ -1,7 +1,7 @@
 """Parquet files and folders of them, read by Arrow."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -58,12 +58,14 @@ def parts_of(place: Place) -> list[Part]:
     return [part for part in parts if part.rows]
 
 
-def read_parquet(place: Place) -> pd.DataFrame:
-    parts = parts_of(place)
+def read_parquet(place: Place, without: Collection[str] = ()) -> pd.DataFrame:
+    parts, left_out = parts_of(place), set(without)
+    schema = pa.schema([f for name, f in _fields(parts[0]).items() if name not in left_out])
     limits.ROWS.check(rows := parts[-1].rows[-1], "it")
-    limits.CELLS.check(rows * len(schema := parts[0].schema), "it")
+    limits.CELLS.check(rows * len(schema), "it")
     stored = dict.fromkeys(part.file for part in parts)
-    pieces = (_conformed(_open(file).read(), schema) for file in stored)
+    wanted = schema.names if without else None
+    pieces = (_conformed(_open(file).read(wanted), schema) for file in stored)
     table = pa.concat_tables(pieces).to_pandas(split_blocks=True, integer_object_nulls=True)
     pa.default_memory_pool().release_unused()  # Arrow would keep what it has freed
     owners = np.repeat(range(len(parts)), [len(part.rows) for part in parts])
@@ -72,7 +74,7 @@ def read_parquet(place: Place) -> pd.DataFrame:
 
 def read_batches(part: Part, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
     """The rows in order, with at least these columns. All but floats keep their Arrow types."""
-    fields = dict(zip(_names(part.schema.names), part.schema, strict=True))
+    fields = _fields(part)
     wanted = match_names([*fields, *part.constants], columns)
     schema = pa.schema([fields[name] for name in dict.fromkeys(wanted) if name in fields])
     size, row = min(BATCH_ROWS, _BATCH_CELLS // len(wanted) + 1), part.rows[0]
@@ -80,6 +82,33 @@ def read_batches(part: Part, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
         table = _conformed(batch, schema).to_pandas(types_mapper=_exact, split_blocks=True)
         yield _joined(table, part.constants.iloc[np.zeros(len(batch), int)], row)
         row += len(batch)
+
+
+def number_columns(part: Part) -> list[str]:
+    kinds = pa.types.is_floating, pa.types.is_integer
+    return [name for name, f in _fields(part).items() if any(kind(f.type) for kind in kinds)]
+
+
+def all_columns(part: Part) -> list[str]:
+    return [*_fields(part), *part.constants]
+
+
+def fields_of(part: Part, names: Sequence[str]) -> list[pa.Field]:
+    fields = _fields(part)
+    return [fields[name] for name in names]
+
+
+def read_strips(part: Part, fields: Sequence[pa.Field], width: int) -> Iterator[np.ndarray]:
+    """A row group's columns of numbers, `width` at a time, with NaN for a null."""
+    file = _open(part.file)
+    for start in range(0, len(fields), width):
+        schema = pa.schema(fields[start : start + width])
+        table = _conformed(file.read_row_group(part.group, schema.names, use_threads=False), schema)
+        yield np.stack([column.to_numpy() for column in table.columns]).T
+
+
+def _fields(part: Part) -> dict[str, pa.Field]:
+    return dict(zip(_names(part.schema.names), part.schema, strict=True))
 
 
 def _open(file: Place) -> pyarrow.parquet.ParquetFile:

@@ -4,7 +4,7 @@ import csv
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -39,12 +39,18 @@ def read_table(path: Location, options: ReadOptions = AUTOMATIC) -> pd.DataFrame
 
 
 def read_cells(
-    path: Location, options: ReadOptions = AUTOMATIC, is_named: bool = False
+    path: Location,
+    options: ReadOptions = AUTOMATIC,
+    is_named: bool = False,
+    without: Collection[str] = (),
 ) -> pd.DataFrame:
-    """Like `read_table`, but text stays as it was typed until a column's role is known."""
+    """Like `read_table`, but text stays as it was typed until a column's role is known.
+
+    A Parquet table is read `without` some columns.
+    """
     place = locate(path)
     with explaining(place), local_copy(place) as local:
-        table = _read(local, options, is_named)
+        table = _read(local, options, is_named, without)
         if table.empty:
             raise InputError("it has column names but no rows.")
         if options.rows.stop is None:
@@ -71,13 +77,19 @@ def explaining(place: Place) -> Iterator[None]:
         raise kind(f"Cannot read {name}: {error}") from None
 
 
-def _read(path: Path, options: ReadOptions, is_named: bool) -> pd.DataFrame:
+def _read(
+    path: Path, options: ReadOptions, is_named: bool, without: Collection[str]
+) -> pd.DataFrame:
     # Each format's libraries are imported only for its files.
     suffix = path.suffix.lower()
     if is_parquet(path):
         from latentiv.files.parquet import read_parquet
 
-        return Origin().attach(read_parquet(path).loc[options.rows], options)
+        return Origin().attach(read_parquet(path, without).loc[options.rows], options)
+    if suffix == ".h5ad":
+        from latentiv.files.h5ad import read_obs
+
+        return Origin().attach(read_obs(path).loc[options.rows], options)
     if suffix in (".dta", ".sav"):
         from latentiv.files.survey import read_survey
 
@@ -94,6 +106,6 @@ def _read(path: Path, options: ReadOptions, is_named: bool) -> pd.DataFrame:
     if suffix not in OPENERS:
         raise InputError(
             f"{path.suffix} is not a supported format. Use CSV or TSV (also compressed), "
-            "Parquet, Excel, Stata or SPSS."
+            "Parquet, Excel, Stata, SPSS or AnnData."
         )
     return find_table(read_delimited(path, options), options, is_named)

@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import brentq
 
-from latentiv.core.sample import Array, Context, Sample, chunks, some_rows
+from latentiv.core.sample import Array, Context, Sample, some_rows
 from latentiv.core.support import ActionSupport
 from latentiv.encoders.base import Encoder, Latents
+from latentiv.encoders.compression import CompressedEncoder
 from latentiv.encoders.decoder import fit_decoder
 from latentiv.encoders.support import FeatureSupport
 from latentiv.errors import DivergenceError
 from latentiv.inference.direct import DirectRegression
+from latentiv.inference.level_effects import LevelEffects, arm_effects
 from latentiv.inference.model import CausalModel
 from latentiv.inference.reference import ReferenceSample
 from latentiv.inference.variance import VarianceComponents
@@ -47,14 +49,27 @@ def assemble(
     outcome = _levelled(outcome, reference, rows)
     canonical = Canonical.of(latents.z, expanded(sample, first_stage.chosen))
     components = VarianceComponents.of(outcome, first_stage, rows, canonical, latents.error)
-    decoder = fit_decoder(latents.z, sample)
+    compression = None
+    if isinstance(encoder, CompressedEncoder):
+        compression, decoder, encoder = encoder.compression, encoder.decoder, encoder.of_table
+    else:
+        decoder = fit_decoder(latents.z, sample)
     model = CausalModel(encoder, first_stage, outcome, reference, components, decoder)
     support = FeatureSupport.of(sample.x, latents.z)
     slopes = SlopeErrors.of(outcome, first_stage, rows, canonical)
-    model = replace(model, slopes=slopes, support=support)
-    if outcome.estimand is None:  # any stage but the default answers as it was published
-        return model
-    return replace(model, direct=_direct_regression(model, rows.sample, context))
+    model, levels = replace(model, slopes=slopes, support=support), LevelEffects.of(outcome, rows)
+    sample = rows.sample
+    if sample.a_levels is not None:
+        sample = replace(sample, a=sample.at_full_scores)
+        # Only the default takes a level's own outcomes for its answer; the others, its treatments.
+        seen = sample.y if outcome.estimand else outcome.link.mean(outcome.index(rows))
+        left = seen - model.without_errors.under_actions(sample.a, sample.c).answer.value
+        arms = arm_effects(sample, left, of_outcome=bool(outcome.estimand))
+        levels = replace(levels, arms=arms)
+        sample = replace(sample, y=sample.y - arms(rows.sample.a_levels.codes)[:, 0])  # type: ignore[union-attr]
+    if outcome.estimand is not None:  # any other stage answers as it was published
+        model = replace(model, direct=_direct_regression(model, sample, context))
+    return replace(model, levels=levels, compression=compression)
 
 
 def _levelled(outcome: OutcomeModel, reference: ReferenceSample, rows: Rows) -> OutcomeModel:
@@ -64,9 +79,7 @@ def _levelled(outcome: OutcomeModel, reference: ReferenceSample, rows: Rows) -> 
     if link.is_linear:
         shift = mean - reference.mean_design @ outcome.coef
     else:
-        predictor = outcome.predictor(rows.z.shape[1], rows.sample.c.shape[1])
-        blocks = chunks(len(rows), len(outcome.coef))
-        index = np.concatenate([predictor(rows.points(block)) for block in blocks])
+        index = outcome.index(rows)
 
         def miss(shift: float) -> float:
             return float(weights @ link.mean(index + shift) - mean)

@@ -1,19 +1,20 @@
 """The fitted stages together, and the causal questions that they answer, on plain arrays."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import cached_property
 
 import numpy as np
 
 from latentiv.core.sample import Array, chunks
-from latentiv.encoders.base import Encoder
+from latentiv.encoders.base import Compression, Encoder
 from latentiv.encoders.decoder import Decoder
 from latentiv.encoders.identity import IdentityEncoder
 from latentiv.encoders.support import FeatureSupport, Novelty
 from latentiv.inference.averaging import Mean, mean_by_row, mean_of_sum
 from latentiv.inference.direct import DirectRegression, Prediction
 from latentiv.inference.estimate import Estimate
+from latentiv.inference.level_effects import NOTHING, Added, LevelEffects
 from latentiv.inference.reference import ReferenceSample
 from latentiv.inference.variance import Linearised, VarianceComponents
 from latentiv.inference.weak_instruments import RatioErrors, SlopeErrors
@@ -32,7 +33,10 @@ _BLOCK_CELLS = 2_000_000
 
 @record("causal_model")
 class CausalModel:
-    """Controls `c` are encoded like the training sample's. Without them, answers are averages."""
+    """Rows are as the schema encodes them, and features `x` as `compression` leaves them.
+
+    Without controls `c`, answers are averages.
+    """
 
     encoder: Encoder
     first_stage: FirstStage
@@ -43,6 +47,8 @@ class CausalModel:
     direct: DirectRegression | None = None
     slopes: SlopeErrors | None = None
     support: FeatureSupport | None = None
+    levels: LevelEffects = field(default_factory=LevelEffects)
+    compression: Compression | None = None
 
     @property
     def latent_dim(self) -> int:
@@ -72,13 +78,15 @@ class CausalModel:
 
         With `at_controls`, it is at the rows' own controls.
         """
-        return self._estimate(len(x), self._at_features(x, c, at_controls), self.slopes)
+        added = self.levels.at_treatment(c if at_controls else None)
+        return self._estimate(len(x), self._at_features(x, c, at_controls), self.slopes, added)
 
     def predict_do(self, a: Array, x: Array | None = None, c: Array | None = None) -> Estimate:
         """E[Y | do(A=a)], averaged over the controls unless given; or E[Y | X=x, do(A=a)]."""
         # An action's effect is the first stage times the slope, which is no ratio.
-        question = self._under(a, c) if x is None else self._given(a, x, c)
-        return self._estimate(len(a), question, None)
+        if x is not None:
+            return self._estimate(len(a), self._given(a, x, c), None, self.levels.at_treatment(c))
+        return self._estimate(len(a), self._under(a, c), None, self.levels.under(a, c))
 
     def effect(self, x0: Array, x1: Array, c: Array | None = None) -> Estimate:
         """The change in outcome if the treatment moved from x0's to x1's."""
@@ -92,7 +100,8 @@ class CausalModel:
 
     def action_effect(self, a0: Array, a1: Array) -> Estimate:
         """E[Y | do(A=a1)] - E[Y | do(A=a0)]."""
-        return self._contrast(len(a0), self._under(a0, None), self._under(a1, None), None)
+        before, after = self._under(a0, None), self._under(a1, None)
+        return self._contrast(len(a0), before, after, None, self.levels.between(a0, a1))
 
     def under_actions(self, a: Array, c: Array) -> Prediction:
         """The stages' own E[Y | do(A=a), C=c], without the direct regression."""
@@ -150,13 +159,13 @@ class CausalModel:
 
         def answer(rows: slice) -> Linearised:
             members = self.encoder.members(x[rows], controls[rows])
-            given = controls[rows] if at_controls else None
+            given = self.levels.controls(controls[rows]) if at_controls else None
             return self._structural(members, given, self._novelty(x[rows]))
 
         return answer
 
     def _at_latents(self, z: Array, c: Array | None) -> Question:
-        return lambda rows: self._structural(z[None, rows], _some(c, rows), None)
+        return lambda rows: self._structural(z[None, rows], self._some(c, rows), None)
 
     def _structural(self, members: Array, c: Array | None, read: Novelty | None) -> Linearised:
         """`read` describes the features from which the latents were read, if they were."""
@@ -189,11 +198,11 @@ class CausalModel:
         return self.components.unread(f, read.foreign) * np.maximum(gain[:, 0], typical) ** 2
 
     def _given(self, a: Array, x: Array, c: Array | None) -> Question:
-        every_c, link = self._controls(c, len(a)), self.outcome.link
+        every_c, link, a = self._controls(c, len(a)), self.outcome.link, self.levels.actions(a)
 
         def answer(rows: slice) -> Linearised:
-            controls = every_c[rows]
-            members = self.encoder.members(x[rows], controls)
+            members, given = self.encoder.members(x[rows], every_c[rows]), self._some(c, rows)
+            controls = self._controls(given, members.shape[1])
             z = members.mean(0)
             v = z - self.first_stage.mean(a[rows], controls, c is None)
             points = Points(controls, z=z, v=v, averaged=c is None)
@@ -205,7 +214,7 @@ class CausalModel:
             grad_v = self.predictor.gradient("v", points, self._step)
             first = products(self.first_stage.design(a[rows], controls, c is None), -grad_v)
             shared = self.components.shared(z, self._f(z))
-            own = self.components.own(members, grad_v + self._grad_z(z, _some(c, rows)))
+            own = self.components.own(members, grad_v + self._grad_z(z, given))
             own += self.reference.beyond(v, grad_v) ** 2
             gain = link.derivative(index)[:, None]
             gradient = np.hstack([design, first]) * gain
@@ -217,22 +226,30 @@ class CausalModel:
 
     def _under(self, a: Array, c: Array | None) -> Question:
         def answer(rows: slice) -> Linearised:
-            actions, given = a[rows], _some(c, rows)
-            if self.direct is None:
-                return self._through_stages(actions, given).answer
-            distance = self.direct.support.distance(actions)
-            points = Points(self._controls(given, len(actions)), actions, averaged=c is None)
-            stages = self._through_stages(actions, given, distance)
-            corrected = self.direct.correct(stages, points, distance)
-            if self.outcome.covariance is None:
-                return corrected
-            bare = self.without_errors
-            between = self.direct.between_nodes(
-                actions, lambda at: bare.predict_do(at, c=given).value
-            )
-            return replace(corrected, shared=np.hstack([corrected.shared, between]))
+            actions, given = self.levels.actions(a[rows]), self._some(c, rows)
+            if self.levels.arms is None or self.direct is None or self.outcome.covariance is None:
+                return self._corrected(actions, given)
+            # A level's answer rests on its own rows, so the stages' error at its score cancels.
+            errors = self._corrected(self.levels.at_mean_level(actions), given)
+            return replace(errors, value=self.without_errors._corrected(actions, given).value)
 
         return answer
+
+    def _corrected(self, a: Array, c: Array | None) -> Linearised:
+        if self.direct is None:
+            return self._through_stages(a, c).answer
+        distance = self.direct.support.distance(a)
+        points = Points(self._controls(c, len(a)), a, averaged=c is None)
+        corrected = self.direct.correct(self._through_stages(a, c, distance), points, distance)
+        if self.outcome.covariance is None:
+            return corrected
+        bare = self.without_errors
+        between = self.direct.between_nodes(a, lambda at: bare._corrected(at, c).value)
+        return replace(corrected, shared=np.hstack([corrected.shared, between]))
+
+    def _some(self, c: Array | None, rows: slice) -> Array | None:
+        """The stages' controls at some of the user's."""
+        return self.levels.controls(_some(c, rows))
 
     def _through_stages(
         self, a: Array, c: Array | None, distance: Array | None = None
@@ -283,30 +300,42 @@ class CausalModel:
         return Mean(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _contrast(
-        self, count: int, before: Question, after: Question, slopes: SlopeErrors | None
+        self,
+        count: int,
+        before: Question,
+        after: Question,
+        slopes: SlopeErrors | None,
+        added: Added = NOTHING,
     ) -> Estimate:
         def change(rows: slice) -> Linearised:
             return self.components.difference(after(rows), before(rows))
 
-        return self._estimate(count, change, slopes, is_change=True)
+        return self._estimate(count, change, slopes, added, is_change=True)
 
     def _estimate(
-        self, count: int, question: Question, slopes: SlopeErrors | None, is_change: bool = False
+        self,
+        count: int,
+        question: Question,
+        slopes: SlopeErrors | None,
+        added: Added,
+        is_change: bool = False,
     ) -> Estimate:
         covariance, link = self.outcome.covariance, self.outcome.link
-        value, distance = np.zeros((2, count))
-        variance, doubt, ratios = np.full(count, np.nan), np.zeros(count), []
+        value, variance, doubt, distance = (np.zeros(count) + start for start in (*added, 0))
+        ratios = []
         for rows in chunks(count, self._width):
             answer = question(rows)
-            value[rows] = answer.value
+            value[rows] += answer.value
             distance[rows] = 0.0 if answer.distance is None else answer.distance
             if covariance is None:
+                variance[rows] = np.nan
                 continue
             parts = [covariance.variance(answer.gradient)]
             if self.direct is not None and answer.direct is not None:
                 parts.append(self.direct.covariance.variance(answer.direct))
-            variance[rows], doubt[rows] = np.sum(parts, 0)
-            variance[rows] += (answer.shared**2).sum(1) + answer.own + answer.unread
+            own_variance, own_doubt = np.sum(parts, 0)
+            doubt[rows] += own_doubt
+            variance[rows] += own_variance + (answer.shared**2).sum(1) + answer.own + answer.unread
             if slopes is not None:
                 ratios.append(slopes.of_answers(answer.gradient, variance[rows]))
         limits = link.limits

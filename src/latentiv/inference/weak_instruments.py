@@ -121,7 +121,8 @@ class SlopeErrors:
         spare, freedom = sample.a.shape[1] - rows.z.shape[1], len(rows) - sample.exogenous_width
         deff = first_stage_design_effect(rows)
         excess, shift = outcome.liml_excess, np.zeros(rows.z.shape[1])
-        if spare and outcome.is_straight and outcome.link.is_linear and not outcome.modifiers:
+        may_lean = spare or sample.a_levels is not None
+        if may_lean and outcome.is_straight and outcome.link.is_linear and not outcome.modifiers:
             excess, shift = _liml(predictor, rows, sample, canonical, deff)
 
         slopes = _mean_slopes(predictor, rows, canonical.axes)[weak]

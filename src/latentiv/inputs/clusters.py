@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -11,6 +13,7 @@ from latentiv.errors import InputError
 from latentiv.linalg import gram, residualise, whiten
 
 _NOTHING = 1e-8  # of an instrument's variance
+_SMALL_LEVEL = 50  # rows; in a larger one, two residuals correlate by under 2%
 
 
 def cluster_codes(table: pd.DataFrame) -> list[np.ndarray]:
@@ -24,6 +27,20 @@ def cluster_codes(table: pd.DataFrame) -> list[np.ndarray]:
             "Pass a few batches as `controls`, or split a time series into more blocks."
         )
     return ways[:1] if crossing(ways[0], ways[-1]).max() == ways[-1].max() else ways
+
+
+def with_small_levels_as_clusters(sample: Sample) -> Sample:
+    """Absorbing a level ties its rows together, which matters where they are few."""
+    if sample.c_levels is None:
+        return sample
+    codes = sample.c_levels.codes[:, sample.c_levels.finest]
+    sizes = np.bincount(codes)
+    if len(sizes) * _SMALL_LEVEL < len(codes):
+        return sample
+    # One large level would leave the intervals next to no degrees of freedom.
+    is_large = (sizes > max(_SMALL_LEVEL, len(codes) / _SMALL_LEVEL))[codes]
+    labels = np.where(is_large, len(sizes) + np.cumsum(is_large), codes)
+    return replace(sample, clusters=labels, clusters_assumed=True)
 
 
 def refuse_lone_cluster(sample: Sample, table: pd.DataFrame) -> None:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from latentiv.core import limits
+from latentiv.core.levels import Levels, lies_in_one
 from latentiv.core.sample import Source, Variable
 from latentiv.errors import InputError, nearest
 from latentiv.files.cells import as_labels, level_name
@@ -36,12 +39,17 @@ class Covariate:
     binary: bool  # a number that took two values only
     dated: bool = False  # a number that counts the days since 1970
     spelled: bool = False  # levels that came as text, so that 1.10 is not the level 1.1
+    coded: bool = False  # a category of many levels, which has codes in place of columns
 
     @property
     def encoded_names(self) -> list[str]:
         if self.levels is None:
             return [self.name]
-        return [f"{self.name}={level}" for level in self.levels[1:]]
+        return [] if self.coded else [f"{self.name}={level}" for level in self.levels[1:]]
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.levels, dtype=object)
 
     def typed(self, column: pd.Series, role: str) -> pd.Series:
         """New rows of this column, taken as the training rows were."""
@@ -54,9 +62,13 @@ class Covariate:
     def encode(self, column: pd.Series, role: str) -> np.ndarray:
         if self.levels is None:
             return _amounts(column, role)[:, None]
+        return np.asarray(self.codes(column, role)[:, None] == np.arange(1, len(self.levels)))
+
+    def codes(self, column: pd.Series, role: str) -> np.ndarray:
+        assert self.levels is not None
         codes, found = pd.factorize(column)
         names = [level_name(level) for level in found]
-        positions = pd.Index(self.levels).get_indexer(names)
+        positions = self._index.get_indexer(pd.Index(names, dtype=object))
         if (positions < 0).any():
             by_value = not self.spelled or column.dtype.kind == "f"
             known = pd.Index([_meaning(level, by_value) for level in self.levels])
@@ -69,7 +81,7 @@ class Covariate:
                 f"never saw; its levels are {frames.quoted(self.levels)}."
                 f"{nearest(unseen[0], self.levels)}"
             )
-        return np.asarray(positions[codes][:, None] == np.arange(1, len(self.levels)))
+        return np.asarray(positions[codes])
 
 
 @record("covariate_schema")
@@ -121,6 +133,13 @@ class CovariateSchema:
                     f"({frames.quoted(self.given) or 'none'}).{nearest(name, self.given)}"
                 )
             found += matches
+        if coded := [
+            column.name for column in self.columns if column.coded and column.name in found
+        ]:
+            raise InputError(
+                f"{coded[0]!r} has too many levels to be a {what}. Add a control with at most "
+                f"{limits.DENSE_BESIDE_ABSORBED} groups of them, and name that."
+            )
         return tuple(found)
 
     def read(self, data: Any) -> tuple[pd.DataFrame, pd.Index | None]:
@@ -149,39 +168,64 @@ class CovariateSchema:
         return pd.DataFrame(row, index=range(rows))
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
+        """The stages' columns, and then the codes of each category of many levels."""
         values = _encode(self.columns, frame, self.role)[:, self.kept]
-        return self.conditioned((values - self.center) / self.scale)
+        codes = [c.codes(frame[c.name], self.role) for c in self.columns if c.coded]
+        return np.column_stack([self.conditioned((values - self.center) / self.scale), *codes])
 
     def conditioned(self, scaled: np.ndarray) -> np.ndarray:
         return scaled if self.mixing is None else scaled @ self.mixing
 
 
-def learn_covariates(
-    frame: pd.DataFrame, role: str, named: bool, weights: np.ndarray, prior: np.ndarray
-) -> tuple[np.ndarray, CovariateSchema, list[str]]:
-    """Encode training rows, without columns that earlier ones or those of `prior` explain.
+class Encoded(NamedTuple):
+    """One role's training rows. There is a note for each kind of column that was dropped."""
 
-    Returns the matrix, its schema, and a note for each kind of column that was dropped.
-    """
+    values: np.ndarray
+    levels: Levels | None
+    schema: CovariateSchema
+    notes: list[str]
+
+
+def learn_covariates(
+    frame: pd.DataFrame, role: str, named: bool, weights: np.ndarray, controls: Encoded | None
+) -> Encoded:
+    """Encode training rows, without columns that earlier ones or the `controls` explain."""
     limits.ENCODED_COLUMNS.check(frame.shape[1], role)
-    columns = [_describe(column, role, weights) for _, column in frame.items()]
+    prior, absorbed = controls[:2] if controls else (np.empty((len(frame), 0)), None)
+    described = [_describe(column, role, weights) for _, column in frame.items()]
+    columns = _with_codes([column for column, _ in described], role)
+    codes = {c: own for c, (_, own) in zip(columns, described, strict=True) if c.coded}
     values = _encode(columns, frame, role)
-    needed = prior.shape[1] + values.shape[1] + limits.SPARE_ROWS
+    sizes = [
+        len(c.levels or ()) - 1
+        for c in (*codes, *(controls.schema.columns if controls else ()))
+        if c.coded
+    ]
+    needed = prior.shape[1] + values.shape[1] + max(sizes, default=0) + limits.SPARE_ROWS
     if len(frame) < needed:
         raise InputError(
             f"{len(frame):,} rows are too few: {needed:,} are needed, {limits.SPARE_ROWS} more "
             "than the columns of instruments and controls, counting one per category level."
         )
     center, scale, varies = standardize(values, weights)
-    keep, mixing = full_rank(values, weights, prior)
+    if absorbed is None:
+        keep, mixing = full_rank(values, weights, prior)
+    else:
+        within = absorbed.within(np.hstack([prior, values])) * np.append(
+            [1] * prior.shape[1], varies
+        )
+        keep, mixing = full_rank(within[:, prior.shape[1] :], weights, within[:, : prior.shape[1]])
+    enclosed = [c for c in codes if absorbed and _is_enclosed(codes[c], absorbed)]
+    codes = {column: own for column, own in codes.items() if column not in enclosed}
 
     names = np.array([name for column in columns for name in column.encoded_names], dtype=object)
     owner = np.repeat(np.arange(len(columns)), [len(column.encoded_names) for column in columns])
-    used = np.unique(owner[keep])
-    constant = [column.name for column in columns if not column.encoded_names]
+    used = sorted({*owner[keep], *map(columns.index, codes)})
+    constant = [column.name for column in columns if not (column.encoded_names or column.coded)]
+    repeated = [*names[varies & ~keep], *(column.name for column in enclosed)]
     dropped = {
         "constant": [*constant, *names[~varies]],
-        "duplicated by or collinear with other instruments or controls": names[varies & ~keep],
+        "duplicated by or collinear with other instruments or controls": repeated,
     }
     notes = [
         f"Dropped from {role} as {reason}: {frames.quoted(which)}."
@@ -198,7 +242,22 @@ def learn_covariates(
         scale=scale[keep],
         mixing=mixing,
     )
-    return schema.conditioned(values if keep.all() else values[:, keep]), schema, notes
+    levels = Levels(np.column_stack([*codes.values()]), weights) if codes else None
+    return Encoded(
+        schema.conditioned(values if keep.all() else values[:, keep]), levels, schema, notes
+    )
+
+
+def _with_codes(columns: list[Covariate], role: str) -> list[Covariate]:
+    """Beside an absorbed control, which doubles the others' columns, fewer levels are dense."""
+    counts, most = [len(column.levels or ()) for column in columns], limits.DENSE_LEVELS
+    if role == "controls" and max(counts, default=0) > most:
+        most = limits.DENSE_BESIDE_ABSORBED
+    return [replace(c, coded=count > most) for c, count in zip(columns, counts, strict=True)]
+
+
+def _is_enclosed(codes: np.ndarray, absorbed: Levels) -> bool:
+    return any(lies_in_one(other, codes).all() for other in absorbed.codes.T)
 
 
 def _encode(columns: Sequence[Covariate], frame: pd.DataFrame, role: str) -> np.ndarray:
@@ -207,23 +266,25 @@ def _encode(columns: Sequence[Covariate], frame: pd.DataFrame, role: str) -> np.
     limits.ENCODED_CELLS.check(sum(widths) * len(frame), role)
     values = np.empty((len(frame), sum(widths)))
     for column, end, width in zip(columns, np.cumsum(widths), widths, strict=True):
-        values[:, end - width : end] = column.encode(frame[column.name], role)
+        if not column.coded:
+            values[:, end - width : end] = column.encode(frame[column.name], role)
     return values
 
 
-def _describe(column: pd.Series, role: str, weights: np.ndarray) -> Covariate:
+def _describe(column: pd.Series, role: str, weights: np.ndarray) -> tuple[Covariate, Any]:
+    """With a category's codes."""
     name = str(column.name)
     if not is_category(column):
         values = _amounts(column, role)
         low, high = float(values.min()), float(values.max())
         binary = bool(((values == low) | (values == high)).all())
         mean = float(np.average(values, weights=weights))
-        return Covariate(name, None, low, high, mean, binary, dated=dates.holds_dates(column))
+        return Covariate(name, None, low, high, mean, binary, dated=dates.holds_dates(column)), None
     codes, levels = category_codes(column)
-    limits.LEVELS.check(len(levels), f"Column {name!r} of {role}")
+    limits.LEVELS[role].check(len(levels), f"Column {name!r} of {role}")
     commonest = float(np.bincount(codes, weights).argmax())
     spelled = column.astype("category").cat.categories.inferred_type == "string"
-    return Covariate(name, levels, 0.0, 0.0, commonest, False, spelled=spelled)
+    return Covariate(name, levels, 0.0, 0.0, commonest, False, spelled=spelled), codes
 
 
 def _amounts(column: pd.Series, role: str) -> np.ndarray:

@@ -9,8 +9,10 @@ import pandas as pd
 from scipy import sparse
 
 from latentiv.core import limits
+from latentiv.core.matrix import DaskMatrix, Matrix, float_type
 from latentiv.errors import InputError
-from latentiv.inputs import frames
+from latentiv.files.columns import unique_names
+from latentiv.inputs import annotated, frames
 from latentiv.records import record
 
 Layout = Literal["table", "grey", "channels_first", "channels_last"]
@@ -24,6 +26,7 @@ class FeatureSchema:
     layout: Layout
     columns: tuple[str, ...] | None  # None where X had no names
     path_column: str | None  # the column that named image files
+    layer: str | None = None  # of an AnnData
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -32,8 +35,10 @@ class FeatureSchema:
             return ()
         return self.columns or tuple(f"x{position}" for position in range(self.shape[0]))
 
-    def read(self, data: Any) -> tuple[np.ndarray, pd.Index | None]:
+    def read(self, data: Any) -> tuple[Any, pd.Index | None]:
         """New rows in the training layout, and their labels."""
+        if found_matrix := _as_matrix(data, self.layer if annotated.is_anndata(data) else None):
+            return self._matched(*found_matrix), frames.row_labels(data)
         needed = self.columns or ((self.path_column,) if self.path_column else ())
         table = frames.labelled(frames.as_rows(data, needed) if needed else data, "X")
         if table is not None:
@@ -44,6 +49,14 @@ class FeatureSchema:
         if found.shape != self.shape:
             raise InputError(self._mismatch(found, np.ndim(data) == 1))
         return x, frames.row_labels(data)
+
+    def _matched(self, x: Matrix, names: tuple[str, ...] | None) -> Any:
+        if names and self.columns:
+            positions = pd.DataFrame([np.arange(len(names))], columns=names)
+            x = x.columns(frames.select(positions, self.columns, "X").to_numpy()[0])
+        if x.shape[1:] != self.shape:
+            raise InputError(self._mismatch(FeatureSchema(x.shape[1:], "table", None, None), False))
+        return x.or_array()
 
     def as_given(self, x: np.ndarray) -> np.ndarray:
         """Rows with their image axes back in the user's order."""
@@ -64,16 +77,17 @@ class FeatureSchema:
         )
 
 
-def read_features(data: Any) -> tuple[np.ndarray, FeatureSchema]:
+def read_features(data: Any, layer: str | None = None) -> tuple[Any, FeatureSchema]:
     """X as floats of shape (rows, columns) or (rows, channels, height, width), NaN if missing.
 
-    An array or table that is already float32 or float64 is viewed, not copied.
+    An array or table that is already float32 or float64 is viewed, not copied. What is wide, and
+    sparse or not in memory, stays so as a `Matrix`.
     """
+    if found := _as_matrix(data, layer):
+        matrix, names = found
+        return matrix.or_array(), FeatureSchema(matrix.shape[1:], "table", names, None, layer)
     table = frames.labelled(data, "X")
     if table is None:
-        if sparse.issparse(data):
-            limits.FEATURES.check(data.shape[-1], "X")
-            data = data.astype(_float_type(data.dtype), copy=False)
         array = np.atleast_1d(frames.as_array(data, "X"))
         if array.dtype.kind in "biufc" or array.ndim > 2:
             return _from_array(array)
@@ -86,20 +100,49 @@ def read_features(data: Any) -> tuple[np.ndarray, FeatureSchema]:
     return _table_values(frame), FeatureSchema((frame.shape[1],), "table", columns, None)
 
 
+def _as_matrix(data: Any, layer: str | None) -> tuple[Matrix, tuple[str, ...] | None] | None:
+    """X with its columns' names, if it is sparse, in a file, a Dask array or an AnnData."""
+    names = data.names if isinstance(data, Matrix) else None
+    if annotated.is_anndata(data):
+        data, names = annotated.features_of(data, layer), unique_names(data.var_names)
+    elif layer is not None:
+        raise InputError("`layer` names a layer of an AnnData, and X is none.")
+    elif isinstance(data, pd.DataFrame) and data.shape[1] and all(map(_is_sparse, data.dtypes)):
+        data, names = data.sparse.to_coo(), unique_names(data.columns)
+    elif not (isinstance(data, Matrix) or sparse.issparse(data) or _is_dask_table(data)):
+        return None
+    if _is_dask_table(data):
+        data = data.compute_chunk_sizes() if np.isnan(data.shape).any() else data
+    elif data.ndim == 1:
+        data = data.reshape(-1, 1)
+    _check_table(data.shape, any_cells=True)
+    if not isinstance(data, Matrix):
+        _float_type(data.dtype)
+    return DaskMatrix(data) if _is_dask_table(data) else Matrix.of(data), names
+
+
+def _is_sparse(dtype: Any) -> bool:
+    return isinstance(dtype, pd.SparseDtype) and bool(dtype.fill_value == 0)
+
+
+def _is_dask_table(data: Any) -> bool:
+    return hasattr(data, "numblocks") and data.ndim == 2
+
+
 def _float_type(dtype: np.dtype) -> np.dtype:
-    """The smallest float that holds the values exactly, so that 8-bit images stay small."""
     if dtype.kind == "c":
         raise InputError("Complex data not supported: X must hold real numbers.")
-    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+    return float_type(dtype)
 
 
-def _check_table(shape: tuple[int, ...]) -> None:
+def _check_table(shape: tuple[int, ...], any_cells: bool = False) -> None:
     rows, columns = shape
     if columns == 0:
         raise InputError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
     limits.ROWS.check(rows, "X")
     limits.FEATURES.check(columns, "X")
-    limits.CELLS.check(rows * columns, "X")
+    if not any_cells:
+        limits.CELLS.check(rows * columns, "X")
 
 
 def _from_array(array: np.ndarray) -> tuple[np.ndarray, FeatureSchema]:

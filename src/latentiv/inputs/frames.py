@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +12,8 @@ from scipy import sparse
 from latentiv.core import limits
 from latentiv.errors import InputError, nearest
 from latentiv.files.cells import numbers_of
-from latentiv.inputs import roles
+from latentiv.files.columns import unique_names
+from latentiv.inputs import annotated, roles
 
 NAMES_SHOWN = 8
 
@@ -29,6 +29,8 @@ def labelled(data: Any, role: str) -> pd.DataFrame | pd.Series | None:
     """`data` as a pandas object if it names its columns, otherwise None."""
     if isinstance(data, pd.DataFrame | pd.Series):
         return data
+    if annotated.is_anndata(data):
+        return None
     if hasattr(data, "to_pandas"):  # Polars and Arrow tables
         return labelled(data.to_pandas(), role)
     if isinstance(data, Mapping):
@@ -41,6 +43,8 @@ def labelled(data: Any, role: str) -> pd.DataFrame | pd.Series | None:
 
 
 def row_labels(data: Any) -> pd.Index | None:
+    if annotated.is_anndata(data):
+        return pd.Index(data.obs_names)
     return data.index if isinstance(data, pd.DataFrame | pd.Series) else None
 
 
@@ -51,20 +55,6 @@ def given_names(data: Any) -> list[str]:
     if isinstance(data, pd.DataFrame):
         return [name for name in data.columns if isinstance(name, str)]
     return []
-
-
-def unique_names(labels: Iterable[Any]) -> tuple[str, ...]:
-    """Labels as text, with a repeat of "a" called "a (2)"."""
-    seen: Counter[str] = Counter()
-    names = []
-    for label in map(str, labels):
-        name = label
-        while seen[name]:
-            seen[label] += 1
-            name = f"{label} ({seen[label]})"
-        seen[name] += 1
-        names.append(name)
-    return tuple(names)
 
 
 def as_array(data: Any, role: str) -> np.ndarray:

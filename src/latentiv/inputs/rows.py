@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from latentiv.core.sample import chunks
+from latentiv.core.matrix import Block, Matrix, as_floats, in_blocks, values_of, with_values
 from latentiv.errors import InputError
 from latentiv.inputs import frames
 from latentiv.inputs.features import FeatureSchema
@@ -19,6 +19,7 @@ class MissingValues(NamedTuple):
 
     rows: np.ndarray  # which rows have any
     counts: dict[str, int]  # how many, for each column that has some
+    blank_rows: Any = None  # which rows of X have nothing else
 
 
 def require_equal_lengths(lengths: Mapping[str, int]) -> None:
@@ -54,24 +55,33 @@ def missing_in_table(frame: pd.DataFrame) -> MissingValues:
     return MissingValues(rows, counts)
 
 
-def missing_in_features(x: np.ndarray, schema: FeatureSchema) -> MissingValues:
+def missing_in_features(x: np.ndarray | Matrix, schema: FeatureSchema) -> MissingValues:
     """Scanned in blocks, since a mask of all of X would be large. Refuses huge values too."""
-    rows = np.zeros(len(x), dtype=bool)
-    counts = np.zeros(x.shape[1], dtype=int)
-    within_row = tuple(range(1, x.ndim))
-    for block in _blocks(x):
-        values = x[block]
-        extremes = np.array([values.min(initial=0), values.max(initial=0)])
-        if not np.isfinite(extremes).all():
-            missing = ~np.isfinite(values)
-            rows[block] = missing.any(axis=within_row)
-            counts += missing.sum(axis=(0, *within_row[1:]))
-            extremes = values[~missing]
+    by_row, counts = [np.zeros(0, dtype=int)], np.zeros(x.shape[1], dtype=int)
+    for in_rows, in_columns, extremes in Matrix.of(x).map(_scan, "checking features"):
+        by_row.append(in_rows)
+        counts += in_columns
         frames.check_magnitude(extremes, "X")
-    if not rows.any():
-        return MissingValues(rows, {})
+    in_rows = np.concatenate(by_row)
+    if not in_rows.any():
+        return MissingValues(in_rows > 0, {})
     names = schema.names or [f"channel {channel}" for channel in range(len(counts))]
-    return MissingValues(rows, {names[j]: int(counts[j]) for j in np.flatnonzero(counts)})
+    by_name = {names[j]: int(counts[j]) for j in np.flatnonzero(counts)}
+    return MissingValues(in_rows > 0, by_name, in_rows == np.prod(x.shape[1:]))
+
+
+def _scan(block: Block) -> tuple[np.ndarray, Any, np.ndarray]:
+    """The missing values in each row and each column, and the extremes of the others."""
+    values = values_of(block)
+    extremes = np.array([values.min(initial=0), values.max(initial=0)], dtype=float)
+    if np.isfinite(extremes).all():
+        return np.zeros(block.shape[0], dtype=int), 0, extremes
+    is_missing = ~np.isfinite(values)
+    extremes = np.array([np.abs(values[~is_missing]).max(initial=0)])
+    missing = with_values(block, is_missing)
+    if missing.ndim > 2:
+        missing = missing.sum(axis=(2, 3))
+    return missing.sum(axis=1), missing.sum(axis=0), extremes
 
 
 def refuse_missing(by_role: Mapping[str, MissingValues], advice: str) -> None:
@@ -90,18 +100,8 @@ def refuse_missing(by_role: Mapping[str, MissingValues], advice: str) -> None:
         )
 
 
-def without_values(x: np.ndarray) -> np.ndarray:
-    """Which rows are NaN throughout."""
-    within_row = tuple(range(1, x.ndim))
-    return np.concatenate([np.isnan(x[block]).all(axis=within_row) for block in _blocks(x)])
-
-
-def infinity_as_nan(x: np.ndarray) -> np.ndarray:
-    """Encoders mask NaN alone. X is copied only if it holds an infinity."""
-    if not any(np.isinf(x[block]).any() for block in _blocks(x)):
-        return x
-    return np.nan_to_num(x, nan=np.nan, posinf=np.nan, neginf=np.nan)
-
-
-def _blocks(x: np.ndarray) -> list[slice]:
-    return chunks(len(x), int(np.prod(x.shape[1:])))
+def infinity_as_nan(x: Any) -> Any:
+    """Encoders mask NaN alone. An array is copied only if it holds an infinity."""
+    if isinstance(x, Matrix) or not any(np.isinf(block).any() for block in in_blocks(x)):
+        return x  # a matrix converts each block as it is read
+    return as_floats(x)

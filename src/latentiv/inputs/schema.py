@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from latentiv.core.matrix import Matrix
 from latentiv.core.sample import Variable
 from latentiv.core.support import ActionSupport
 from latentiv.errors import InputError
@@ -55,9 +57,25 @@ class Schema:
 
     @property
     def variables(self) -> tuple[Variable, ...]:
-        return (*self.instruments.variables("a"), *self.controls.variables("c"))
+        every = *self.instruments.variables("a"), *self.controls.variables("c")
+        return tuple(variable for variable in every if variable.columns)
 
-    def read(self, **inputs: Any) -> NewRows:
+    @property
+    def level_notes(self) -> list[str]:
+        """How the categories of many levels were taken."""
+        sentences = {
+            "Absorbed as fixed effects: {}.": self.controls,
+            "Instruments that enter by their levels' means: {}.": self.instruments,
+        }
+        return [
+            sentence.format(
+                ", ".join(f"{c.name!r} ({len(c.levels or ()):,} levels)" for c in coded)
+            )
+            for sentence, role in sentences.items()
+            if (coded := [column for column in role.columns if column.coded])
+        ]
+
+    def read(self, compress: Callable[[Any], np.ndarray] | None = None, **inputs: Any) -> NewRows:
         """Encode new `instruments`, `controls` and features, which go by any other keyword.
 
         An input of one row is repeated to the others' length. Inputs with the same labels in
@@ -65,7 +83,11 @@ class Schema:
         """
         arrays, labels = {}, {}
         for role, data in inputs.items():
-            arrays[role], labels[role] = self._read_one(role, data)
+            if role in ("instruments", "controls"):
+                arrays[role], labels[role] = self._read_covariates(role, data)
+                continue
+            x, labels[role] = self._read_features(role, data)
+            arrays[role] = compress(x) if compress else x.dense() if isinstance(x, Matrix) else x
         lengths = {role: len(values) for role, values in arrays.items() if len(values) != 1}
         if lengths:
             row_tools.require_equal_lengths(lengths)
@@ -81,9 +103,7 @@ class Schema:
                 arrays[role] = values[order]
         return NewRows(arrays, index)
 
-    def _read_one(self, role: str, data: Any) -> tuple[np.ndarray, pd.Index | None]:
-        if role not in ("instruments", "controls"):
-            return self._read_features(role, data)
+    def _read_covariates(self, role: str, data: Any) -> tuple[np.ndarray, pd.Index | None]:
         columns: CovariateSchema = getattr(self, role)
         if not columns.given:
             raise InputError(f"The model was fitted without {role}, so none can be given now.")
@@ -96,7 +116,7 @@ class Schema:
         )
         return columns.encode(frame), index
 
-    def _read_features(self, role: str, data: Any) -> tuple[np.ndarray, pd.Index | None]:
+    def _read_features(self, role: str, data: Any) -> tuple[Any, pd.Index | None]:
         x, index = self.features.read(data)
         missing = row_tools.missing_in_features(x, self.features)
         if self.masks_missing:

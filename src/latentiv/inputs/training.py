@@ -4,18 +4,30 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from latentiv.core import limits
+from latentiv.core.matrix import Matrix
 from latentiv.core.sample import Sample
 from latentiv.core.support import ActionSupport
 from latentiv.errors import InputError, NotIdentifiedError
-from latentiv.inputs import frames, rows
-from latentiv.inputs.clusters import cluster_codes, refuse_lone_cluster
-from latentiv.inputs.covariates import PREFIXES, category_codes, is_category, learn_covariates
+from latentiv.inputs import annotated, frames, rows
+from latentiv.inputs.clusters import (
+    cluster_codes,
+    refuse_lone_cluster,
+    with_small_levels_as_clusters,
+)
+from latentiv.inputs.covariates import (
+    PREFIXES,
+    Encoded,
+    category_codes,
+    is_category,
+    learn_covariates,
+)
 from latentiv.inputs.features import FeatureSchema, read_features
 from latentiv.inputs.outliers import refuse_outliers
 from latentiv.inputs.rank import standardize
@@ -26,6 +38,7 @@ Missing = Literal["raise", "drop", "mask"]
 
 # Rows are often clustered by the very batch or judge that is a control or an instrument.
 COMPATIBLE_ROLES = ({"clusters", "controls"}, {"clusters", "instruments"})
+_HEAD_ROWS, _MOST_ALIKE = 1_000, 16  # bound the search for a copy of the outcome
 
 
 class InputWarning(UserWarning):
@@ -46,6 +59,7 @@ def prepare(
     clusters: Any = None,
     sample_weight: Any = None,
     missing: Missing = "raise",
+    layer: str | None = None,
 ) -> Prepared:
     """The sample that the stages fit, and the schema that reads new rows, for any method."""
     if y is None:
@@ -54,8 +68,10 @@ def prepare(
         raise InputError("The instruments are needed: call fit(X, y, instruments=A).")
     given = {"X": X, "y": y, "instruments": instruments, "controls": controls}
     given |= {"clusters": clusters, "sample_weight": sample_weight}
+    if annotated.is_anndata(X):
+        given = {role: annotated.from_obs(X, data, role) for role, data in given.items()}
     given = {role: _labelled(data, role) for role, data in given.items() if data is not None}
-    x, features = read_features(given["X"])
+    x, features = read_features(given["X"], layer)
     tables = _aligned_tables(given, len(x))
     _refuse_shared_columns(given, tables)
 
@@ -75,31 +91,33 @@ def prepare(
     _refuse_outcome_among_features(x, outcome, features)
     ways = cluster_codes(tables["clusters"]) if "clusters" in tables else []
 
-    encoded, schemas = {}, {}
-    prior = np.empty((len(x), 0))
+    encoded: dict[str, Encoded] = {}
     for role in ("controls", "instruments"):  # an instrument must add something to the controls
         table = tables.get(role, pd.DataFrame(index=range(len(x))))
         named = bool(frames.given_names(given.get(role)))
-        prior, schemas[role], role_notes = learn_covariates(table, role, named, weights, prior)
-        for column in schemas[role].columns:
+        encoded[role] = learn_covariates(table, role, named, weights, encoded.get("controls"))
+        for column in encoded[role].schema.columns:
             if column.levels is None and not column.binary:
                 values = column.encode(table[column.name], role)[:, 0]
                 refuse_outliers(values, column.name, role, table.index)
-        encoded[role] = prior
-        notes += role_notes
-    if not schemas["instruments"].columns:
+        notes += encoded[role].notes
+    a, c = encoded["instruments"], encoded["controls"]
+    if not a.schema.columns:
         raise NotIdentifiedError(" ".join(["No instrument is left to move the features.", *notes]))
 
-    sample = Sample(x, outcome, encoded["instruments"], encoded["controls"], weights, *ways)  # type: ignore[arg-type]
-    if ways:
+    sample = Sample(x, outcome, a.values, c.values, weights, *ways)  # type: ignore[arg-type]
+    sample = replace(sample, a_levels=a.levels, c_levels=c.levels)
+    if not ways:
+        sample = with_small_levels_as_clusters(sample)
+    elif a.levels is None:
         refuse_lone_cluster(sample, tables["clusters"])
 
     schema = Schema(
         features=features,
-        instruments=schemas["instruments"],
-        controls=schemas["controls"],
+        instruments=a.schema,
+        controls=c.schema,
         outcome=outcome_schema,
-        support=ActionSupport.of(encoded["instruments"], weights),
+        support=ActionSupport.of(a.values, weights),
         masks_missing=missing == "mask",
         rows=len(x),
         dropped_rows=dropped_rows,
@@ -152,7 +170,8 @@ def _aligned_tables(given: Mapping[str, Any], count: int) -> dict[str, pd.DataFr
     rows.require_equal_lengths({"X": count} | {role: len(tables[role]) for role in tables})
     indexed = [role for role, data in given.items() if frames.row_labels(data) is not None]
     for role in indexed[1:]:
-        labels, reference = given[role].index, given[indexed[0]].index
+        labels, reference = (frames.row_labels(given[each]) for each in (role, indexed[0]))
+        assert labels is not None and reference is not None
         if labels.equals(reference):
             continue
         # If X has no labels, there is no telling which of two orders it follows.
@@ -186,7 +205,7 @@ def _usable_rows(
         if blank and x.ndim == 2:
             raise InputError(f"X has no values at all in {frames.quoted(blank)}. Leave it out.")
         # A row without any feature hides what the instruments did, and would inflate the effect.
-        found["X"] = rows.MissingValues(rows.without_values(x), {})
+        found["X"] = rows.MissingValues(found["X"].blank_rows, {})
     lost = present & np.logical_or.reduce([values.rows for values in found.values()])
     if missing == "raise" and lost.any():
         rows.refuse_missing(
@@ -226,9 +245,13 @@ def _refuse_outcome_among_features(x: np.ndarray, y: np.ndarray, features: Featu
     """Arrays have no names to compare, and a copy may go by another one."""
     if not features.names:
         return
-    head = slice(limits.FEWEST_ROWS)
-    for position in np.flatnonzero((x[head] == y[head, None]).all(axis=0)):
-        if np.array_equal(x[:, position], y):
+    # The largest outcomes, since sparse columns would all equal a few zeros.
+    head, matrix = np.sort(np.argsort(np.abs(y[:_HEAD_ROWS]))[-limits.FEWEST_ROWS :]), Matrix.of(x)
+    alike = np.flatnonzero((matrix[head].dense() == y[head, None]).all(axis=0))[:_MOST_ALIKE]
+    for position, column in zip(
+        alike, matrix.columns(alike).dense().T if len(alike) else (), strict=True
+    ):
+        if np.array_equal(column, y):
             raise InputError(
                 f"Column {features.names[position]!r} of X equals the outcome. Take it out of X."
             )

@@ -21,6 +21,8 @@ def read_table(table: UserTable | Roles, missing: Missing) -> tuple[Sample, Sche
     schema = prepared.schema
     if image_column:  # where a prediction will look for its images
         schema = replace(schema, features=replace(schema.features, path_column=image_column))
+    if layer := description.get("layer"):  # and for its counts
+        schema = replace(schema, features=replace(schema.features, layer=layer))
     return prepared.sample, schema, description
 
 

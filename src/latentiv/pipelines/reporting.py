@@ -30,7 +30,7 @@ def summarize(model: LatentIV, checks: Diagnostics) -> tuple[pd.DataFrame, dict[
             kind: frame[["estimate", "stderr", "lower", "upper"]].to_dict("index")
             for kind, frame in effects.items()
         },
-        "notes": schema.notes,
+        "notes": table.notes,
     }
     return pd.concat(effects, names=["of", "term"]).reset_index(), summary
 

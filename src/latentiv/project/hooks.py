@@ -1,5 +1,6 @@
 """The hooks that check and apply a run's parameters, and talk to the terminal."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from kedro.io import DataCatalog
 from kedro.pipeline import Node, Pipeline
 
 from latentiv.core.locations import is_url, without_secrets
+from latentiv.core.passes import SHOWS_PROGRESS
 from latentiv.errors import InputError, NotIdentifiedError
 from latentiv.project.parameters import RefusedRun, Storage, validate
 from latentiv.project.versions import entries
@@ -55,6 +57,34 @@ class MistakeHook:
     def on_pipeline_error(self, error: Exception) -> None:
         if _under_kedro_run() and isinstance(error, InputError | NotIdentifiedError):
             raise click.ClickException(str(error)) from error
+
+
+class PassesHook:
+    """Passes over large features run on the `scheduler`'s cluster, and follow `progress`."""
+
+    def __init__(self) -> None:
+        self._undo = ExitStack()
+
+    @hook_impl
+    def before_pipeline_run(self, catalog: DataCatalog) -> None:
+        parameters = catalog["parameters"].load()
+        self._undo.callback(SHOWS_PROGRESS.set, SHOWS_PROGRESS.get())
+        SHOWS_PROGRESS.set(parameters["progress"])
+        if parameters["scheduler"]:
+            from latentiv.project.cluster import connect
+
+            try:
+                self._undo.enter_context(connect(parameters["scheduler"]))
+            except InputError as error:
+                raise RefusedRun(str(error)) from None
+
+    @hook_impl
+    def after_pipeline_run(self) -> None:
+        self._undo.close()
+
+    @hook_impl
+    def on_pipeline_error(self) -> None:
+        self._undo.close()
 
 
 class ProgressHook:

@@ -57,6 +57,7 @@ class Parameters(BaseModel):
     storage: Storage = Storage()
     tracking: Tracking = Tracking()
     progress: bool = False
+    scheduler: str | None = None
 
 
 def validate(given: Mapping[str, Any]) -> Parameters:

@@ -1,6 +1,5 @@
 """Parameters that name input files: how they are opened, shown and told apart over time."""
 
-import hashlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, PrivateAttr
 
-from latentiv.core.locations import Place, files_under, is_url, locate, reaching, without_secrets
+from latentiv.core.locations import Place, fingerprint, is_url, locate, without_secrets
 from latentiv.errors import InputError, nearest
 
 
@@ -46,22 +45,6 @@ class Sources(BaseModel):
 
     def stamps(self) -> dict[str, str]:
         """For each file or folder that exists, a text that changes when any part of it does."""
-        stamps = {}
-        for name in ("path", "feature_file"):
-            if source := getattr(self, name):
-                with reaching(place := self.locate(source)):
-                    parts = {
-                        part: _stamp(file)
-                        for part, file in files_under(place).items()
-                        if not Path(part).name.startswith(".")  # such as a file browser's notes
-                    }
-                if parts:
-                    digest = hashlib.sha256(repr(sorted(parts.items())).encode()).hexdigest()
-                    stamps[name] = parts.get("") or f"{len(parts)} files, digest {digest[:16]}"
-        return stamps
-
-
-def _stamp(file: Place) -> str:
-    if isinstance(file, Path):
-        return f"{file.stat().st_size} bytes, modified at {file.stat().st_mtime}"
-    return f"checksum {file.fs.checksum(file.path):x}"
+        sources = {name: getattr(self, name) for name in ("path", "feature_file")}
+        found = {name: fingerprint(self.locate(path)) for name, path in sources.items() if path}
+        return {name: stamp for name, stamp in found.items() if stamp}

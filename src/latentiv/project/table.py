@@ -1,6 +1,6 @@
 """A user's table: where it is, what each column is for, and reading it into those roles."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -9,7 +9,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 
 from latentiv import files
 from latentiv.core.locations import Place
+from latentiv.core.matrix import Matrix
 from latentiv.errors import InputError
+from latentiv.files.reading import is_parquet
 from latentiv.inputs import frames, roles
 from latentiv.project.sources import Sources
 
@@ -47,6 +49,7 @@ class UserTable(Reading, Sources):
     clusters: str | tuple[str, ...] | None = None
     weights: str | None = None
     id: str | None = None
+    layer: str | None = None
     feature_options: Reading | None = None
 
     @field_validator("clusters")
@@ -62,8 +65,15 @@ class UserTable(Reading, Sources):
     def options(self) -> files.ReadOptions:
         return files.ReadOptions(**self.model_dump(include=set(Reading.model_fields)))
 
-    def read(self) -> pd.DataFrame:
-        return files.read_cells(self.place(), self.options())
+    def read(self, without: Collection[str] = ()) -> pd.DataFrame:
+        return files.read_cells(self.place(), self.options(), without=without)
+
+    def open_features(self, wanted: Sequence[str]) -> Matrix | None:
+        """The table's own features, if they stay in the file."""
+        is_annotated = self.place().suffix.lower() == ".h5ad"
+        if self.feature_file or (self.missing_values and not is_annotated):
+            return None
+        return files.open_features(self.place(), wanted, self.layer)
 
     def read_features(self, table: pd.DataFrame, wanted: Sequence[str]) -> Any:
         shared = self.model_dump(include=set(Reading.model_fields) - _LAYOUT)
@@ -108,17 +118,25 @@ def read_roles(source: UserTable) -> Roles:
             "Name the table and its columns: table.path, table.instruments, table.features and "
             "table.outcome in conf/local/parameters.yml."
         )
-    table = source.read()
+    stored = source.open_features(source.features)
+    table = source.read(without=stored.names or () if stored else ())
     if source.feature_file is None:  # or they may be that file's columns
         files.select_columns(table, source.numeric, "`numeric` option")
     categorical = files.select_columns(table, source.categorical, "categories")
 
+    is_table = stored is not None and is_parquet(source.place())
+    every = [*table, *(stored.names or () if stored and is_table else ())]
+
     def take(wanted: Sequence[str] | None, role: str, title: str = "", most: int = 0) -> Any:
         if not wanted:
             return None
-        names = files.select_columns(
-            table, [wanted] if isinstance(wanted, str) else wanted, title or role
-        )
+        patterns = [wanted] if isinstance(wanted, str) else wanted
+        names = files.select_columns(pd.DataFrame(columns=every), patterns, title or role)
+        if shared := [name for name in names if name not in table]:
+            raise InputError(
+                f"Column {shared[0]!r} is in both X and {role}, and a column can have one role "
+                "only. Take it out of one of them, or narrow the pattern that matches it."
+            )
         if 0 < most < len(names):
             raise InputError(
                 f"The {title or role} must be one column{' or two' * (most == 2)}, "
@@ -136,7 +154,9 @@ def read_roles(source: UserTable) -> Roles:
         "controls": take(source.controls, "controls"),
         "clusters": take(source.clusters, "clusters", most=2),
         "sample_weight": take(source.weights, "sample_weight", "weights", most=1),
-        "X": source.read_features(table, source.features),
+        "X": source.read_features(table, source.features)
+        if stored is None
+        else stored[table.index - 1],
     }
     from_paths = inputs["X"].ndim > 2 and source.feature_file is None
     names = files.select_columns(table, source.features, "features") if from_paths else [None]

@@ -43,10 +43,12 @@ def shown_actions(fitted: LatentIV) -> list[Covariate]:
     """The instruments that get a curve: all of them, or the few that move the latents most."""
     instruments, model = fitted.schema_.instruments, fitted.model_
     pulls = np.linalg.norm(model.first_stage.loadings / model.decoder.latents.scale, axis=1)
-    by_name = dict(zip(instruments.encoded_names, pulls, strict=True))
+    by_name = dict(zip(instruments.encoded_names, pulls, strict=False))  # then come any scores
     curved = {f.name for term in model.first_stage.chosen for f in term.factors if f.source == "a"}
     pull = [
-        np.inf if c.name in curved else max(by_name.get(name, 0) for name in c.encoded_names)
+        np.inf
+        if c.name in curved or c.coded
+        else max(by_name.get(name, 0) for name in c.encoded_names)
         for c in instruments.columns
     ]
     return [instruments.columns[i] for i in np.sort(np.argsort(pull)[-MOST_ACTIONS:])]

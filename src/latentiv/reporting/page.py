@@ -60,7 +60,8 @@ def render_report(
         evaluation: For a simulated world, the comparison with its truth.
     """
     schema, summary = fitted.schema_, fitted.summary()
-    keeps_features = isinstance(fitted.model_.encoder, IdentityEncoder)
+    model = fitted.model_
+    keeps_features = isinstance(model.encoder, IdentityEncoder) and not model.compression
     learned_from_table = schema.features.names and not keeps_features
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("latentiv.reporting", "."),

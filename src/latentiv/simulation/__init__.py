@@ -2,6 +2,7 @@
 
 from latentiv.simulation.design import PRESETS, Design
 from latentiv.simulation.metrics import Predictions, align, latent_r2, predict_test_rows, score
+from latentiv.simulation.screen import Screen, ScreenData, simulate_screen
 from latentiv.simulation.truth import Observed, Truth, simulate
 from latentiv.simulation.world import Rows, World
 
@@ -11,6 +12,8 @@ __all__ = [
     "Observed",
     "Predictions",
     "Rows",
+    "Screen",
+    "ScreenData",
     "Truth",
     "World",
     "align",
@@ -18,4 +21,5 @@ __all__ = [
     "predict_test_rows",
     "score",
     "simulate",
+    "simulate_screen",
 ]

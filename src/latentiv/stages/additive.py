@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentiv.core.sample import Array, chunks, sums_of_products
+from latentiv.core.sample import Array, sums_of_products
 from latentiv.stages.evidence import Moments, weigh_groups
 from latentiv.stages.links import Link
 from latentiv.stages.newton import maximise_likelihood
@@ -131,8 +131,6 @@ def _working_response(rows: Rows, link: Link, previous: Additive | None) -> tupl
         return y, weights
     index = np.full(len(rows), link.index(np.average(y, 0, weights)))
     if previous is not None:
-        predictor = previous.outcome.predictor(rows.z.shape[1], rows.sample.c.shape[1])
-        for block in chunks(len(rows), len(predictor.coef)):
-            index[block] = predictor(rows.points(block))
+        index = previous.outcome.index(rows)
     target, curvature = link.working_response(y, index)
     return target, weights * curvature

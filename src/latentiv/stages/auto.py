@@ -27,7 +27,7 @@ class AutoStage:
     def fit(
         self, z: Array, v: Array, sample: Sample, first_stage: FirstStage, context: Context
     ) -> OutcomeModel:
-        rows, observed = Rows.of(sample, z, v), is_observed(z, sample)
+        rows, observed = Rows.of(sample, z, v).within(), is_observed(z, sample)
         independent = _may_use_control_function(rows, first_stage, observed)
         chosen = second_stage_terms(rows, first_stage, context, observed, independent)
         if not independent:

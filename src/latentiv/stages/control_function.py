@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from latentiv.core.layers import Scaler
-from latentiv.core.sample import Array, Context, some_rows
+from latentiv.core.sample import Array, Context
 from latentiv.linalg import gram, residualise, whiten, whitener
 from latentiv.stages.additive import Additive, Prior, fit_additive
 from latentiv.stages.first_stage import FirstStage, jackknifed
@@ -63,8 +63,8 @@ def fit_control_function(
     """
     budget, rng, dim = _BUDGETS[context.effort], context.rng("second stage"), everything.z.shape[1]
     everything, excess = jackknifed(everything, first_stage)
-    many = everything.take(some_rows(len(everything), budget.rows, rng))
-    few = many.take(some_rows(len(many), budget.rows // 10, rng))
+    many = everything.some(budget.rows, rng)
+    few = many.some(budget.rows // 10, rng)
     of_z = _frame(few.z, few.sample.weights, 0.0)
     # A V of mere rounding error must not be blown up to unit variance.
     of_v = _frame(few.v, few.sample.weights, 1e-5 * few.z.std(0))

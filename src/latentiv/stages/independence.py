@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from latentiv.core.moments import GROUPS, affordable_features, kernel_features, moment_test
-from latentiv.core.sample import Array, Sample, some_rows
+from latentiv.core.sample import Array, Sample
 from latentiv.linalg import gram, residualise, whiten
 from latentiv.stages.first_stage import expanded
 from latentiv.stages.terms import Rows, Term
@@ -39,7 +39,7 @@ def has_atom(z: Array) -> bool:
 def is_independent(rows: Rows, chosen: tuple[Term, ...], observed: bool) -> bool:
     """Whether the data leave room for V to be independent, given the first stage's terms."""
     rng = np.random.default_rng(0)
-    rows = rows.take(some_rows(len(rows), _MOST_ROWS if observed else _MOST_ROWS // 5, rng))
+    rows = rows.some(_MOST_ROWS if observed else _MOST_ROWS // 5, rng)
     if has_atom(rows.z):
         return False
     found = dependence(rows.z, rows.sample, chosen, rng)

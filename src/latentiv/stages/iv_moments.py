@@ -16,7 +16,7 @@ from latentiv.core.moments import (
     kernel_features,
     moment_test,
 )
-from latentiv.core.sample import Array, some_rows
+from latentiv.core.sample import Array
 from latentiv.linalg import regress, whiten
 from latentiv.stages.bases import Basis
 from latentiv.stages.first_stage import FirstStage, control_terms
@@ -39,7 +39,7 @@ def fit_iv_moments(
 ) -> OutcomeModel:
     """A straight effect, or with `may_curve` the curve that the moments call for."""
     chosen = tuple(term for term in chosen if "v" not in term.sources)
-    few = rows.take(some_rows(len(rows), _MOST_ROWS, np.random.default_rng(0)))
+    few = rows.some(_MOST_ROWS, np.random.default_rng(0))
     is_binary = len(np.unique(few.z)) <= 2
     may_curve = may_curve and not is_binary
     more = _for_curves(few) if may_curve else ()
@@ -67,7 +67,7 @@ def misfit(outcome: OutcomeModel, rows: Rows) -> float:
     It is zero unless it is significant.
     """
     rng = np.random.default_rng(0)
-    rows = rows.take(some_rows(len(rows), _MOST_ROWS, rng))
+    rows = rows.some(_MOST_ROWS, rng)
     sample, points = rows.sample, rows.points()
     predictor = outcome.predictor(rows.z.shape[1], sample.c.shape[1])
     residual = sample.y - predictor(points)

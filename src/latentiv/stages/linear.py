@@ -16,14 +16,19 @@ class LinearStage:
     def fit(
         self, z: Array, v: Array, sample: Sample, first_stage: FirstStage, context: Context
     ) -> OutcomeModel:
-        scaler = Scaler.fit(z)
+        scaler, weights = Scaler.fit(z), sample.weights
+        within = sample.c_levels.within if sample.c_levels else np.asarray
+        if sample.a_levels is not None:  # 2SLS leaves no row out of its own instrument
+            exogenous = np.hstack([sample.at_full_scores, sample.c[:, : sample.given_widths[1]]])
+            v = residualise(within(z), within(exogenous), weights)
         # V shares Z's scale, so that a V of pure rounding error stays negligible.
         bases = LinearBasis(scaler), LinearBasis(Scaler(np.zeros(z.shape[1]), scaler.scale))
         level = np.average(sample.y, weights=sample.weights)
         coef = regress(design_matrix(*bases, z, v, sample.c), sample.y - level, sample.weights)
         coef[-1] += level
-        dim, weights = z.shape[1], sample.weights
-        residuals = residualise(sample.y - scaler(z) @ coef[:dim], sample.c, weights)
+        residuals = residualise(
+            within(sample.y - scaler(z) @ coef[: z.shape[1]]), sample.c, weights
+        )
         stderr = _plain_stderr(residualise(scaler(z - v), sample.c, weights), residuals, sample)
         return OutcomeModel(*bases, coef, penalty=np.zeros(len(coef)), plain_stderr=stderr)
 
@@ -36,7 +41,7 @@ def _plain_stderr(moved: Array, residuals: Array, sample: Sample) -> Array:
     def variance(labels: Array | None) -> Array:
         return (cluster_sums(scores, labels) ** 2).sum(0)
 
-    total = variance(sample.clusters)
+    total = variance(None if sample.clusters_assumed else sample.clusters)
     if sample.crossed is not None:
         total += variance(sample.crossed) - variance(crossing(*sample.clusterings))
     return np.sqrt(np.where(total < 0, np.nan, total))

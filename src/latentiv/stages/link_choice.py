@@ -15,6 +15,8 @@ _EVIDENCE = 5.0  # in log quasi-likelihood, so that a tie keeps the identity
 def link_for(rows: Rows) -> Link:
     """The logit for a binary outcome; for counts the log, if effects add up better on its scale."""
     sample = rows.sample
+    if sample.c_levels is not None:  # only a sum lets their effects be absorbed
+        return LINEAR[sample.kind]
     if sample.kind != "count":
         return LOGIT if sample.binary else LINEAR[sample.kind]
     y, weights = sample.y, sample.weights / sample.weights.mean()

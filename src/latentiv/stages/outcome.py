@@ -5,7 +5,8 @@ from typing import Literal, Protocol, runtime_checkable
 
 import numpy as np
 
-from latentiv.core.sample import Array, Context, Sample
+from latentiv.core.levels import LevelTable
+from latentiv.core.sample import Array, Context, Sample, chunks
 from latentiv.records import record
 from latentiv.stages.bases import Basis
 from latentiv.stages.covariance import Covariance
@@ -17,6 +18,7 @@ from latentiv.stages.terms import (
     Factor,
     LinearPredictor,
     Points,
+    Rows,
     Term,
     design_of,
 )
@@ -57,6 +59,7 @@ class OutcomeModel:
     `logistic=True` is short for the logit link. The default stage adds its `chosen` curves and
     products, and says in `estimand` whose effect it found. `liml_excess` is κ − 1 of a fit that
     allows for spare instruments. `plain_stderr` is the effect's, without small-sample corrections.
+    `level_effects` are what absorbed controls add to the sum.
     """
 
     effect_basis: Basis
@@ -72,6 +75,7 @@ class OutcomeModel:
     estimand: Estimand | None = None
     liml_excess: float = 0.0
     plain_stderr: Array | None = None
+    level_effects: LevelTable | None = None
 
     def __post_init__(self, logistic: bool) -> None:
         if logistic:
@@ -103,6 +107,12 @@ class OutcomeModel:
         origin = np.zeros((1, latent_dim))
         example = Points(np.zeros((1, controls)), z=origin, v=origin)
         return LinearPredictor(self.terms, self.coef, example)
+
+    def index(self, rows: Rows) -> Array:
+        """The sum of the terms, a block of rows at a time."""
+        predictor = self.predictor(rows.z.shape[1], rows.sample.c.shape[1])
+        blocks = chunks(len(rows), len(self.coef))
+        return np.concatenate([predictor(rows.points(block)) for block in blocks])
 
     def mean(self, z: Array, v: Array, c: Array) -> Array:
         return self.link.mean(design_of(self.terms, Points(c, z=z, v=v)) @ self.coef)

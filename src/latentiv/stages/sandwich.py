@@ -51,6 +51,8 @@ def sandwich(
     first listed stage's own, and `unseen` is for that one; see `pseudo_events`. Two-way clusters
     add up as in Cameron, Gelbach and Miller (2011).
     """
+    if sample.inflation is not None:
+        residuals = residuals * np.sqrt(sample.inflation)[:, None]
     ways: list[Array | None] = [*sample.clusterings] or [None]
     if len(ways) == 2:
         ways.append(crossing(*sample.clusterings))

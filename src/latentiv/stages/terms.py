@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from latentiv.core.layers import Scaler
+from latentiv.core.levels import LevelTable
 from latentiv.core.sample import Array, Sample, Source
 from latentiv.records import record
 from latentiv.stages.bases import Basis, Coordinates
@@ -18,7 +19,8 @@ class Points:
     """Instruments, controls, latents and control variables, as far as some terms read them.
 
     The last axis of each holds its columns, and the others broadcast. With `averaged`, a term
-    gives its mean over the training rows' controls in place of its value at `c`.
+    gives its mean over the training rows' controls in place of its value at `c`. With
+    `level_means`, it gives what the absorbed levels leave of it.
     """
 
     c: Array
@@ -26,6 +28,7 @@ class Points:
     z: Array | None = None
     v: Array | None = None
     averaged: bool = False
+    level_means: Callable[["Term"], Array] | None = None
 
     def __getitem__(self, source: Source) -> Array:
         return getattr(self, source)
@@ -68,7 +71,11 @@ class Term:
     def __call__(self, points: Points) -> Array:
         if not self.factors:
             return np.ones((*points.c.shape[:-1], 1))
-        return self._joined([f(points) for f in self.factors if f.source != "c"], points)
+        columns = self._joined([f(points) for f in self.factors if f.source != "c"], points)
+        # The instruments and controls have their level means among the controls.
+        if points.level_means is None or self in (INSTRUMENTS, CONTROLS):
+            return columns
+        return columns - points.level_means(self)
 
     def of_controls(self, points: Points) -> Array:
         return reduce(products, (f(points) for f in self.factors if f.source == "c"))
@@ -133,8 +140,44 @@ class Rows:
     def take(self, rows: Array | slice) -> "Rows":
         return Rows(self.sample.take(rows), self.z[rows], self.v[rows])
 
+    def some(self, limit: int, rng: np.random.Generator) -> "Rows":
+        return self if len(self) <= limit else self.take(self.sample.some(limit, rng))
+
     def points(self, rows: Array | slice = slice(None)) -> Points:
         return Points(self.sample.c[rows], self.sample.a[rows], self.z[rows], self.v[rows])
+
+    def within(self) -> "Rows":
+        """The rows on which a fit is that with an indicator for each absorbed level."""
+        sample = self.sample
+        if sample.c_levels is None:
+            return self
+        y = sample.c_levels.within(sample.y) + np.average(sample.y, weights=sample.weights)
+        return WithinRows(replace(sample, y=y), self.z, self.v)
+
+
+class WithinRows(Rows):
+    """The outcome and each term have lost their level means, and kept their overall mean."""
+
+    def take(self, rows: Array | slice) -> Rows:
+        return super().take(rows).within()
+
+    def points(self, rows: Array | slice = slice(None)) -> Points:
+        levels = self.sample.c_levels
+        assert levels is not None
+
+        def level_means(term: Term) -> Array:
+            # Terms are made anew all the time, but their bases last.
+            key = term.name, *(factor.basis for factor in term.factors)
+            if key not in self._tables:
+                columns = term(Rows.points(self))
+                self._tables[key] = levels.effects(columns - np.average(columns, 0, levels.weights))
+            return self._tables[key](levels.codes[rows])
+
+        return replace(super().points(rows), level_means=level_means)
+
+    @cached_property
+    def _tables(self) -> dict[object, LevelTable]:
+        return {}
 
 
 class Part(NamedTuple):

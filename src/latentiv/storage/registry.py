@@ -15,6 +15,7 @@ _MODULES = (
     "latentiv.encoders.neural",
     "latentiv.stages.neural",
     "latentiv.simulation",
+    "latentiv.files.h5ad",
     "latentiv.encoders.preprocessing.images",  # last, since it alone needs torch
 )
 

@@ -47,7 +47,8 @@ class Auto:
 
             return fit_on_images(sample, context, self.fit)
         plan = plan_for(sample, context.effort)
-        start = _best_start(sample, context, plan)
+        columns, start = best_columns(sample, context)
+        start = start or linear_start(sample, context, columns, plan.members)
         rng = context.rng("selection")
         rows = some_rows(len(sample), plan.selection_rows, rng)
         few = start.sample.take(rows)
@@ -78,12 +79,15 @@ def _is_curved(z: Array, sample: Sample, rng: np.random.Generator) -> bool:
     return curvature(z, sample, rng) > 0 or fit_straightener(z, sample) is not None
 
 
-def _best_start(sample: Sample, context: Context, plan: Plan) -> LinearStart:
-    """The linear start on the columns as they are, or with long tails pulled in if that helps."""
-    rng = context.rng("columns")
+def best_columns(sample: Sample, context: Context) -> tuple[Columns, LinearStart | None]:
+    """The columns as they are, or with long tails pulled in if that helps the linear start.
+
+    That start comes with them, if it was made on all rows.
+    """
+    rng, plan = context.rng("columns"), plan_for(sample, context.effort)
     plain, warped = fit_columns(sample.x[fitted_rows(sample, rng)])
-    if len(warped.warped) <= len(warped.continuous) // 10:
-        return linear_start(sample, context, plain, plan.members)
+    if len(warped.warped) <= len(warped.continuous) // 10 or not sample.a.size:
+        return plain, None
     few = sample.take(some_rows(len(sample), plan.selection_rows, rng))
 
     def attempt(columns: Columns) -> _Trial:
@@ -97,15 +101,13 @@ def _best_start(sample: Sample, context: Context, plan: Plan) -> LinearStart:
     before, after = attempt(plain), attempt(warped)
     helps = after.strength > _WARP_GAIN * before.strength and after.curvature <= before.curvature
     chosen = after.start if helps else before.start
-    if chosen is not None and len(few) == len(sample):
-        return chosen
-    return linear_start(sample, context, warped if helps else plain, plan.members)
+    return warped if helps else plain, chosen if len(few) == len(sample) else None
 
 
 def _without_networks(start: LinearStart, sample: Sample, context: Context) -> Representation:
     """The features themselves if they are as few as the latents, or else the linear solution."""
     untouched = not len(start.reduction.columns.warped)
-    if sample.x[0].size == start.latent_dim and untouched and not np.isnan(sample.x).any():
+    if sample.features == start.latent_dim and untouched and not np.isnan(sample.x).any():
         return Identity().fit(sample, context)
     return start.representation()
 

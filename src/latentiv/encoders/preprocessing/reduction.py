@@ -18,8 +18,8 @@ _MOST_EXTRA = 12  # fainter directions; each widens the networks
 _FITTED_CELLS = 40_000_000  # bounds the memory of the closed forms
 _ROWS_PER_COMPONENT = 6  # with few rows, many components would overfit the instruments
 _FAINT_T = 4.5  # strict, since several directions are tried and their folds are not independent
-_BATCH_LEVEL = 1e-4  # strict, since a batch effect makes every prediction ask for the controls
-_LEAST_ACROSS = 0.1  # of a control's squared shift; a little may come from a curved g
+BATCH_LEVEL = 1e-4  # strict, since a batch effect makes every prediction ask for the controls
+LEAST_ACROSS = 0.1  # of a control's squared shift; a little may come from a curved g
 
 
 @record("reduction")
@@ -57,7 +57,7 @@ class ReducedEncoder(Encoder):
 
 def fitted_rows(sample: Sample, rng: np.random.Generator) -> Array | slice:
     """As many rows as closed forms need."""
-    limit = int(np.clip(_FITTED_CELLS // sample.x[0].size, 1_000, 100_000))
+    limit = int(np.clip(_FITTED_CELLS // sample.features, 1_000, 100_000))
     return some_rows(len(sample), limit, rng)
 
 
@@ -107,7 +107,7 @@ def _faint_directions(
     the other folds' regression only, and a direction is kept if those values still predict.
     """
     count = leading.shape[1]
-    if count == len(factors.variances):
+    if count == len(factors.variances) or not sample.a.size:
         return leading[:, :0], np.zeros((len(values), 0))
     known = np.hstack([values @ leading.astype(values.dtype), sample.c])
     a = residualise(whiten(sample.a, sample.c, sample.weights), known, sample.weights)
@@ -161,9 +161,9 @@ def batch_effects(reduced: Sample, latent_dim: int) -> Array | None:
     noise = np.linalg.eigvalsh(gram(left, left, weights)) * len(x) / spare
     leverage = np.diag(np.linalg.pinv(gram(design, design, weights)))[k:-1] / len(x)
     freedom = noise.sum() ** 2 / max((noise**2).sum(), 1e-300)
-    critical = fdtri(freedom, freedom * spare, 1 - _BATCH_LEVEL / len(size))
+    critical = fdtri(freedom, freedom * spare, 1 - BATCH_LEVEL / len(size))
     significant = size > leverage * noise.sum() * critical
-    batch = significant & (size > _LEAST_ACROSS * (shifts**2).sum(1))
+    batch = significant & (size > LEAST_ACROSS * (shifts**2).sum(1))
     return shifts * batch[:, None] if batch.any() else None
 
 

@@ -88,7 +88,7 @@ class Space:
     """The variables of a search, and the columns that their shapes have on its rows."""
 
     def __init__(self, rows: Rows, variables: Sequence[Variable]) -> None:
-        self.rows, self.variables, self._points = rows, variables, rows.points()
+        self.rows, self.variables, self._points = rows, variables, Rows.points(rows)
         self._factor = cache(self._make_factor)
         self._distinct = {v: self._count_values(v) for v in variables}
 
@@ -149,7 +149,11 @@ class Space:
     def _count_values(self, variable: Variable) -> int:
         """Zero for a category or for several latents, which have no curves."""
         first, *others = variable.columns
-        return 0 if others else len(np.unique(self._points[variable.source][:, first]))
+        return (
+            0
+            if others or variable.straight
+            else len(np.unique(self._points[variable.source][:, first]))
+        )
 
 
 def _centred(term: Term, every: Rows) -> Term:

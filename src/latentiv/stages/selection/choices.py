@@ -38,7 +38,7 @@ def assignment_terms(sample: Sample, context: Context) -> tuple[Term, ...]:
     Such a term confounds the instruments even where its part in the outcome is too faint to be
     found there (Belloni, Chernozhukov and Hansen 2014).
     """
-    if not sample.c.size:
+    if not sample.a.size or not context.controls(sample):
         return ()
     a = residualise(sample.a, sample.c, sample.weights)
     leading = np.linalg.eigh(gram(a, a, sample.weights))[1][:, -_ASSIGNMENT_DIRECTIONS:]
@@ -72,7 +72,7 @@ def first_stage_terms(
     white = whiten(z, sample.c, sample.weights)
     if curved is None:
         curved = _curves_in_instruments(white, sample, context, required)
-    if not curved and not sample.c.size:
+    if not curved and not context.controls(sample):
         return ()
     least = 0.0 if is_observed(z, sample) else _LEAST_LEARNED
     return exogenous_terms(white, sample, context, required, least, curved)

@@ -11,7 +11,6 @@ from latentiv.stages.selection.candidates import Shape, Space
 
 _SMOOTH_LEVELS = (4, 2, 1)  # a curve is screened at the first that it admits, and tried at each
 _ROUGH_LEVEL, _BINS = 6, 16  # a curve that turns often, such as a season, shows in bins' means
-_MOST_LEVELS = 40  # a wider category is left out of products
 _SHORTLIST, _LONGEST_LIST = 8, 24  # the longer one where many stand out, which saves rounds
 
 
@@ -20,7 +19,7 @@ class Screen:
 
     def __init__(self, space: Space, allowed: Callable[[Shape], bool]) -> None:
         self.space, self.allowed = space, allowed
-        narrow = [v for v in space.variables if len(v.columns) <= _MOST_LEVELS]
+        narrow = [v for v in space.variables if not v.straight]
         self.lines = [Shape(frozenset({variable})) for variable in narrow]
         self.factors, blocks = [*self.lines], [space.columns(line) for line in self.lines]
         self.bins: dict[Shape, Array] = {}

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import fdtrc
 
-from latentiv.core.sample import Array, Variable, some_rows
+from latentiv.core.sample import Array, Variable
 from latentiv.linalg import split_like, whitener
 from latentiv.stages.selection.candidates import Shape, Space, merged
 from latentiv.stages.selection.screening import Screen
@@ -92,7 +92,7 @@ def build_terms(
 
 def _searched_rows(rows: Rows, variables: Sequence[Variable]) -> Array | slice:
     limit = int(np.clip(_CELLS // len(variables), _FEWEST_ROWS, _MOST_ROWS))
-    return some_rows(len(rows), limit, np.random.default_rng(0))
+    return rows.sample.some(limit, np.random.default_rng(0))
 
 
 class _Search:
@@ -104,6 +104,7 @@ class _Search:
         self.space, self.rules, sample = space, rules, space.rows.sample
         self.root = np.sqrt(sample.weights / sample.weights.mean())[:, None]
         self.units, self.rows = sample.units, len(sample)
+        self.levels = sample.c_levels
         self.basis = self.root / np.sqrt(self.rows)
         self.leverage = self.basis[:, 0] ** 2
         self.residuals = self._beyond(targets * self.root)
@@ -241,6 +242,8 @@ class _Search:
         return whitener(residuals.T @ residuals / spare + self.floor * np.eye(residuals.shape[1]))
 
     def _beyond(self, columns: Array) -> Array:
+        if self.levels is not None:
+            columns = self.levels.within(columns / self.root) * self.root
         return columns - self.basis @ (self.basis.T @ columns)
 
     def _scaled(self, columns: Array) -> Array:
