@@ -53,11 +53,11 @@ def compressed(sample: Sample, context: Context) -> tuple[Compression | None, Ar
     matrix, rows = Matrix.of(x), fitted_rows(sample, rng)
     few = matrix[rows].load() if isinstance(x, Matrix) else x[rows]
     preview = few[:: int(np.prod(few.shape)) // _PREVIEW_CELLS + 1]
+    some = replace(replace(sample, x=sample.a[:, :0]).take(rows), x=few)
     if (shares := Shares.of(preview)) or matrix.is_sparse:
-        return fit_components(matrix, preview, shares, rng)
+        return fit_components(matrix, some, shares, rng)
     if not (isinstance(x, Matrix) or is_large(x.shape)):
         return None, x
-    some = replace(replace(sample, x=sample.a[:, :0]).take(rows), x=few)
     columns, _ = best_columns(some, context)
     reduction, reduced = reduce_features(some, columns, some.folds(3, rng), rng)
     del few, preview, some

@@ -9,7 +9,7 @@ from latentiv.errors import NotIdentifiedError
 from latentiv.linalg import gram, residualise, whiten
 
 _MOST_ROWS = 20_000  # bounds the cost; the least R² is already far beyond noise there
-_LEAST_R_SQUARED = 0.005  # with many rows, even a negligible direction is significant
+LEAST_R_SQUARED = 0.005  # with many rows, even a negligible direction is significant
 _SUBSTANTIAL = 0.1  # an R² that is significant by any test from a few hundred rows on
 _FEATURES_PER_LATENT, _MOST_FEATURES = 24, 96  # random features, whose cost is quadratic
 # Components with this share of the largest one's variance, up to so many, may hide a latent.
@@ -67,7 +67,7 @@ def relevant_r_squared(
     z, a = z @ to_z, a @ to_a.T
     r_squared = [correlations[0] ** 2]
     for j in range(1, len(correlations)):
-        if correlations[j] ** 2 < _LEAST_R_SQUARED:
+        if correlations[j] ** 2 < LEAST_R_SQUARED:
             break
         count = min(_FEATURES_PER_LATENT * j, _MOST_FEATURES, len(z) // 10)
         earlier = np.hstack([z[:, :j], kernel_features(z[:, :j], count, rng)])
@@ -77,7 +77,7 @@ def relevant_r_squared(
         edge = np.sqrt(widths - j).sum()
         added = scores.sum() ** 2 / (weights @ new_z**2 + 1e-12)
         sd = np.linalg.norm(scores) * np.sqrt(design_effect(scores, sample))
-        is_clear = scores.sum() >= (edge + 1) * sd and added >= _LEAST_R_SQUARED
+        is_clear = scores.sum() >= (edge + 1) * sd and added >= LEAST_R_SQUARED
         if not (is_clear or (lenient and added >= max(_SUBSTANTIAL, edge**2 / len(z)))):
             break
         r_squared.append(added)

@@ -8,7 +8,8 @@ from latentiv.core.identification import check_relevance
 from latentiv.core.sample import Array, Context, Sample
 from latentiv.encoders.base import Latents, Representation
 from latentiv.encoders.canonical import cross_fitted_directions, held_out_latents, orientation
-from latentiv.encoders.dimension import find_dimension
+from latentiv.encoders.copies import moved_directions, originals, unmixed
+from latentiv.encoders.dimension import find_dimension, relevant_r_squared
 from latentiv.encoders.error import latent_error
 from latentiv.encoders.preprocessing.columns import Columns, fit_columns
 from latentiv.encoders.preprocessing.reduction import (
@@ -20,7 +21,7 @@ from latentiv.encoders.preprocessing.reduction import (
     without_batches,
 )
 from latentiv.errors import NotIdentifiedError
-from latentiv.linalg import canonical, gram, residualise
+from latentiv.linalg import canonical, gram, regress, residualise
 from latentiv.records import record
 
 _ROWS_PER_FEATURE = 20  # the overfitting of A grows as the features over the rows
@@ -47,6 +48,7 @@ class LinearStart:
     directions: Array  # (folds, features, latents)
     z: Array
     r_squared: Array  # of `relevant_r_squared`; empty if the dimension was given
+    had_copies: bool
 
     @property
     def latent_dim(self) -> int:
@@ -74,20 +76,33 @@ def linear_start(
     def solve(reduced: Sample, latent_dim: int) -> Array:
         return cross_fitted_directions(reduced.take(rows), folds[rows], members, latent_dim)
 
-    latent_dim, r_squared = context.latent_dim, np.zeros(0)
+    every = held_out_latents(x, solve(reduced, min(x.shape[1], sample.a.shape[1])), folds)
+    few, latent_dim, r_squared = reduced.take(rows), context.latent_dim, np.zeros(0)
+    span, clean = moved_directions(every[rows], few), None
+    if span > (latent_dim or 1):
+        moved = held_out_latents(few.x, solve(reduced, span), folds[rows])
+        if (latent_dim or 1) <= (found := originals(moved, few)).shape[1] < span:
+            clean = moved @ found
     if latent_dim is None:
-        every = held_out_latents(x, solve(reduced, min(x.shape[1], sample.a.shape[1])), folds)
-        r_squared = find_dimension(reduced, every, rng)
+        r_squared = (
+            find_dimension(reduced, every, rng)
+            if clean is None
+            else relevant_r_squared(clean, few, rng)
+        )
         latent_dim = len(r_squared)
     if latent_dim > x.shape[1]:
         raise NotIdentifiedError(
             f"The features vary in {x.shape[1]} independent directions, too few for "
             f"{latent_dim} latents. Lower latent_dim."
         )
-    reduction, reduced = without_batches(reduction, reduced, latent_dim, rng)
-    directions = solve(reduced, latent_dim)
+    span = latent_dim if clean is None else span
+    reduction, reduced = without_batches(reduction, reduced, span, rng)
+    directions = solve(reduced, span)
+    if clean is not None:
+        moved = held_out_latents(reduced.x[rows], directions, folds[rows])
+        directions = directions @ unmixed(moved, clean[:, :latent_dim], few, rng)
     z = held_out_latents(reduced.x, directions, folds)
-    return LinearStart(reduction, reduced, folds, directions, z, r_squared)
+    return LinearStart(reduction, reduced, folds, directions, z, r_squared, clean is not None)
 
 
 class Linear:
@@ -95,13 +110,14 @@ class Linear:
 
     With many rows a feature it is the textbook estimator. Otherwise it is cross-fitted and has a
     ridge, because latents fitted to their own rows' instruments lean towards the confounded answer.
+    Curved copies of the latents, which arms let in, are taken out.
     """
 
     def fit(self, sample: Sample, context: Context) -> Representation:
         columns = fit_columns(sample.x[fitted_rows(sample, context.rng("columns"))]).plain
         as_given = replace(columns, continuous=np.zeros_like(columns.continuous))
         start = linear_start(sample, context, as_given)
-        if sample.features > min(LEADING, len(sample) / _ROWS_PER_FEATURE):
+        if start.had_copies or sample.features > min(LEADING, len(sample) / _ROWS_PER_FEATURE):
             return start.representation()
         weights = sample.weights
         x, a = (residualise(v, sample.c, weights) for v in (start.sample.x, sample.a))

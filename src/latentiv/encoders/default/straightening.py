@@ -15,7 +15,7 @@ from latentiv.records import record
 _EDGE = 3.0  # standard deviations, beyond which the correction levels off
 _PRIOR_VARIANCES = np.logspace(-5, -1, 17)
 _ENTRY_COST = 6.0  # log evidence that a degree must add, so that straight latents are left alone
-_MOST_FOR_CUBIC, _MOST_LATENTS = 6, 12  # the monomials grow as a power of the latents' number
+_MOST_FOR_CUBIC, MOST_LATENTS = 6, 12  # the monomials grow as a power of the latents' number
 _ROWS_PER_CURVE = 20  # too many instruments would bias two-stage least squares
 
 
@@ -28,10 +28,10 @@ class Straightener:
 
     def __call__(self, z: Array) -> Array:
         ones = np.ones((*z.shape[:-1], 1))
-        return z + np.concatenate([*_monomials(z, self.edge), z, ones], axis=-1) @ self.coef
+        return z + np.concatenate([*monomials(z, self.edge), z, ones], axis=-1) @ self.coef
 
 
-def _monomials(z: Array, edge: float = _EDGE) -> list[Array]:
+def monomials(z: Array, edge: float = _EDGE) -> list[Array]:
     """Those of degree two, and of degree three unless there would be too many."""
     soft, dim = z / (1 + (z / edge) ** 4) ** 0.25, z.shape[-1]
     powers = [list(combinations_with_replacement(range(dim), degree)) for degree in (2, 3)]
@@ -43,19 +43,19 @@ def _monomials(z: Array, edge: float = _EDGE) -> list[Array]:
 
 def fit_straightener(z: Array, sample: Sample) -> Straightener | None:
     """None unless the curvature is significant, and V's spread depends less on A without it."""
-    if z.shape[1] > _MOST_LATENTS:
+    if z.shape[1] > MOST_LATENTS:
         return None
     weights, exogenous = sample.weights, np.hstack([sample.a, sample.c])
     v, rows = residualise(z, exogenous, weights), sample.effective_rows()
     fitted = whiten(residualise(z, sample.c, weights) - v, sample.c, weights)
-    powers = _monomials(fitted)
+    powers = monomials(fitted)
     curves = residualise(np.hstack(powers), exogenous, weights)
     values, axes = np.linalg.eigh(gram(curves, curves, weights))
     curves = curves @ (axes / np.sqrt(np.abs(values) + 1e-300))[:, values > 1e-4]
     if not 0 < curves.shape[1] < rows / _ROWS_PER_CURVE:
         return None
 
-    degrees = _monomials(z)
+    degrees = monomials(z)
     design = np.column_stack([*degrees, z, np.ones(len(z))])
     priors = _unit_priors(gram(design, design, weights), [block.shape[1] for block in degrees])
     curvature, reach = gram(curves, z, weights), gram(curves, design, weights)

@@ -6,6 +6,7 @@ solution: the block Krylov method of Musco and Musco (2015).
 
 from dataclasses import replace
 from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 from scipy.fft import dct
@@ -20,14 +21,15 @@ from latentiv.core.matrix import (
     values_of,
     with_values,
 )
-from latentiv.core.sample import Array
+from latentiv.core.sample import Array, Sample
 from latentiv.encoders.base import Compression
+from latentiv.encoders.preprocessing.moved import moved_columns
 from latentiv.encoders.preprocessing.shares import Shares, column_moments
 from latentiv.errors import NotIdentifiedError
 from latentiv.records import record
 
-COMPONENTS = 48
-_PASSES = 4
+_BLOCK, _PASSES = 48, 4  # directions in each pass; twice as many come out well
+_SPARE = 4  # components under the noise's edge, where a faint signal may still lie
 _RARE = 0.1  # of the typical variance, added to each, so that a rare column is not blown up
 
 
@@ -75,26 +77,55 @@ def mixing(count: int) -> Array:
     return np.asarray(dct(np.eye(count), norm="ortho", type=4))
 
 
+class _Spectrum(NamedTuple):
+    """Of the columns times `scale`: orthonormal `axes`, their variances, and each column's own."""
+
+    scale: Array
+    axes: Array
+    variances: Array
+    totals: Array
+
+    def noise(self, count: int) -> Array:
+        """Each column's variance beyond the leading components."""
+        return np.maximum(self.totals - self.axes[:, :count] ** 2 @ self.variances[:count], 0)
+
+
 def fit_components(
-    x: Matrix, few: Block, shares: Shares | None, rng: np.random.Generator
+    x: Matrix, some: Sample, shares: Shares | None, rng: np.random.Generator
 ) -> tuple[Components, Array]:
-    """The map for new rows, and the training rows' table. `few` are some of those rows."""
+    """The map for new rows, and the training rows' table. `some` of those rows are in memory."""
     start = Components(shares, np.zeros(x.shape[1], "f"))
-    start = replace(start, mean=column_moments(start.prepared(few)[0])[0].astype("f"))
+    start = replace(start, mean=column_moments(start.prepared(some.x)[0])[0].astype("f"))
     if x.shape[1] <= NARROW:
         return start, start.compress(x)
 
-    probe = rng.standard_normal((x.shape[1], COMPONENTS), np.float32)
+    mean, spectrum = _leading(x, start, rng)
+    spectrum = _as_factors(spectrum, _above_noise(spectrum, len(x)))
+    count, values = len(spectrum.variances), start.prepared(some.x)[0]
+    axes = spectrum.scale[:, None] * spectrum.axes
+    moved = moved_columns(values, values @ axes.astype("f"), some)
+    alone = np.equal.outer(np.arange(len(mean)), moved) * spectrum.scale[:, None]
+    turn = mixing(count + len(moved))
+    found = Components(shares, mean.astype("f"), (np.hstack([axes, alone]) @ turn).astype("f"))
+    shrinkage = np.append(_out_of_sample(spectrum, len(x)), np.ones(len(moved)))
+    table = found.compress(x)
+    table[:, : len(turn)] = table[:, : len(turn)] @ (turn.T * shrinkage @ turn).astype("f")
+    return found, table
+
+
+def _leading(x: Matrix, start: Components, rng: np.random.Generator) -> tuple[Array, _Spectrum]:
+    """The columns' means, and the leading components of the standardised columns."""
+    probe = rng.standard_normal((x.shape[1], _BLOCK), np.float32)
     sums, squares, product = _total(x, partial(_moments, start, probe), 1)
     mean = sums / len(x)
     variance = np.maximum(squares / len(x) - mean**2, 0)
     if not (varies := variance > 1e-6 * mean**2).any():
         raise NotIdentifiedError("Every feature is constant, so the instruments move nothing.")
-    floor = _RARE * np.median(variance[varies]) if shares else 0.0
-    scale = (varies / np.sqrt(np.where(varies, variance + floor, 1.0)))[:, None]
+    floor = _RARE * np.median(variance[varies]) if start.shares else 0.0
+    scale = varies / np.sqrt(np.where(varies, variance + floor, 1.0))
 
     def covariance_times(raw: Array, product: Array) -> Array:
-        return np.asarray(scale * (product / len(x) - np.outer(mean, mean @ raw)))
+        return np.asarray(scale[:, None] * (product / len(x) - np.outer(mean, mean @ raw)))
 
     spans: list[Array] = []
     image, images = covariance_times(probe, product), []
@@ -103,18 +134,37 @@ def fit_components(
             image = image - sum(span @ (span.T @ image) for span in spans)
             image = np.linalg.qr(image)[0]
         spans.append(image)
-        raw = (scale * image).astype("f")
+        raw = (scale[:, None] * image).astype("f")
         (product,) = _total(x, partial(_product, start, raw), number)
         images.append(image := covariance_times(raw, product))
     variances, axes = _nystrom(np.hstack(spans), np.hstack(images), len(x) - 1)
-    turn = mixing(len(variances))
-    found = Components(shares, mean.astype("f"), (scale * axes @ turn).astype("f"))
-    table, count = found.compress(x), len(variances)
-    # The columns that are mostly noise, in units of the typical one.
-    noise = variance * scale[:, 0] ** 2 - axes**2 @ variances
-    shrinkage = _out_of_sample(variances, np.maximum(noise[varies], 0), len(x))
-    table[:, :count] = table[:, :count] @ (turn.T * shrinkage @ turn).astype("f")
-    return found, table
+    return mean, _Spectrum(scale, axes, variances, variance * scale**2)
+
+
+def _noise_law(noise: Array, rows: int) -> tuple[float, float]:
+    """The variance and the columns-to-rows ratio of the white noise that is most like this."""
+    level = noise @ noise / (noise.sum() + 1e-300) + 1e-300
+    return level, noise.sum() / level / rows
+
+
+def _above_noise(spectrum: _Spectrum, rows: int) -> int:
+    """How many components pass Marchenko and Pastur's edge. The others would only blur the fit."""
+    count = 0
+    while True:
+        level, ratio = _noise_law(spectrum.noise(count), rows)
+        above = int((spectrum.variances > level * (1 + np.sqrt(ratio)) ** 2).sum())
+        if above <= count:
+            return min(count + _SPARE, len(spectrum.variances))
+        count = above
+
+
+def _as_factors(spectrum: _Spectrum, count: int) -> _Spectrum:
+    """The leading components with each column in units of its noise, as factor scores have it."""
+    noise = spectrum.noise(count)
+    sd = np.sqrt(noise + _RARE * np.median(spectrum.totals[spectrum.totals > 0]))
+    loadings = spectrum.axes[:, :count] * np.sqrt(spectrum.variances[:count])
+    axes, sizes, _ = np.linalg.svd(loadings / sd[:, None], full_matrices=False)
+    return _Spectrum(spectrum.scale / sd, axes, sizes**2, spectrum.totals / sd**2)
 
 
 def _total(x: Matrix, function: partial[tuple[Array, ...]], number: int) -> list[Array]:
@@ -142,18 +192,17 @@ def _nystrom(span: Array, image: Array, most: int) -> tuple[Array, Array]:
     is_real = values > 1e-5 * values[-1]  # the products are in single precision
     half = image @ (vectors[:, is_real] / np.sqrt(values[is_real]))
     axes, sizes, _ = np.linalg.svd(half, full_matrices=False)
-    kept = slice(min(COMPONENTS, most))
+    kept = slice(min(2 * _BLOCK, most))
     return sizes[kept] ** 2, axes[:, kept]
 
 
-def _out_of_sample(variances: Array, noise: Array, rows: int) -> Array:
+def _out_of_sample(spectrum: _Spectrum, rows: int) -> Array:
     """How much less of each component a new row shows than a row that the axes were fitted to.
 
     With λ the signal's variance over the noise's and γ the columns over the rows, that is
     λ / (λ + γ) (Lee, Zou and Wright 2010).
     """
-    level = noise @ noise / (noise.sum() + 1e-300) + 1e-300
-    ratio = noise.sum() / level / rows
-    excess = variances / level - 1 - ratio
+    level, ratio = _noise_law(spectrum.noise(len(spectrum.variances)), rows)
+    excess = spectrum.variances / level - 1 - ratio
     signal = np.maximum((excess + np.sqrt(np.maximum(excess**2 - 4 * ratio, 0))) / 2, ratio**0.5)
     return np.asarray(signal / (signal + ratio + 1e-300))

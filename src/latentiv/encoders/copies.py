@@ -1,0 +1,100 @@
+"""Tells the latents from curved copies of them, such as z², which a curved g puts in the features.
+
+Under normal instruments a copy adds no canonical direction (Stein's lemma). Under arms it does,
+and may correlate with them more than a latent, so that the leading directions are mixtures.
+"""
+
+import numpy as np
+
+from latentiv.core.sample import Array, Sample
+from latentiv.encoders.default.straightening import MOST_LATENTS, monomials
+from latentiv.encoders.dimension import LEAST_R_SQUARED
+from latentiv.linalg import gram, regress, residualise, root, whiten, whitener
+
+# Of a direction's shift. A latent keeps all; a copy keeps what the latents' error hides of it.
+_LEAST_KEPT = 0.5
+_CANDIDATES, _MOST_ROWS, _STEPS = 128, 10_000, 40  # ample for a matrix of a few dozen numbers
+
+
+def moved_directions(held_out: Array, sample: Sample) -> int:
+    """How many canonical correlations pass the largest that noise gives."""
+    z, a = (whiten(values, sample.c, sample.weights) for values in (held_out, sample.a))
+    r_squared = np.linalg.svd(gram(z, a, sample.weights), compute_uv=False) ** 2
+    edge = (np.sqrt(z.shape[1]) + np.sqrt(a.shape[1]) + 1) ** 2 / sample.units
+    return int((r_squared > max(edge, LEAST_R_SQUARED)).sum())
+
+
+def originals(moved: Array, sample: Sample) -> Array:
+    """The combinations of the `moved` directions that are no copies, one for each latent.
+
+    They are taken by how far the instruments shift the features along them, where a copy is of
+    second order. One is a copy if curves of the earlier ones predict most of its shift, although
+    they are fitted only to the scatter that the instruments leave.
+    """
+    weights = sample.weights
+
+    def shift_of(values: Array) -> Array:
+        return a @ regress(a, values, weights)
+
+    a, moved = (residualise(values, sample.c, weights) for values in (sample.a, moved))
+    shift, loadings = shift_of(moved), regress(moved, sample.x, weights)
+    scatter = gram(moved - shift, moved - shift, weights)
+    to_features = root(loadings @ loadings.T)
+    found, own, unexplained = np.zeros((moved.shape[1], 0)), shift, shift
+    while found.shape[1] < moved.shape[1]:
+        if 0 < (count := found.shape[1]) <= MOST_LATENTS:
+            z = whiten(moved @ found, sample.c, weights)
+            curves = residualise(np.hstack([*monomials(z), z]), sample.c, weights)
+            copied = shift_of(curves) @ regress(curves - shift_of(curves), moved - shift, weights)
+            own, unexplained = (
+                residualise(s, shift @ found, weights) for s in (shift, shift - copied)
+            )
+        elif count:
+            own = unexplained = residualise(shift, shift @ found, weights)
+        before, after = (gram(values, values, weights) for values in (own, unexplained))
+        axes = to_features @ np.linalg.eigh(to_features.T @ after @ to_features)[1][:, ::-1]
+        before, after, noise = (np.diag(axes.T @ m @ axes) for m in (before, after, scatter))
+        is_new = (after > _LEAST_KEPT * before) & (before > LEAST_R_SQUARED * noise)
+        if count and not is_new.any():
+            break
+        found = np.column_stack([found, axes[:, is_new.argmax()]])
+    return found
+
+
+def unmixed(moved: Array, rough: Array, sample: Sample, rng: np.random.Generator) -> Array:
+    """The combinations near the `rough` latents that best tell a row's instruments from other rows'.
+
+    That is Z itself where V is normal and has one variance, whereas least squares mixes in copies.
+    The result has unit covariance.
+    """
+    import torch
+
+    from latentiv.nn.device import threads_for
+
+    weights = sample.weights
+    a, moved = (residualise(values, sample.c, weights) for values in (sample.a, moved))
+    shift = a @ regress(a, moved, weights)
+    white = whitener(gram(moved - shift, moved - shift, weights), 1e-6)
+    start = np.linalg.qr(regress(moved @ white, rough, weights))[0]
+    size = min(_CANDIDATES, len(moved))
+    rows = rng.permutation(len(moved))[: min(len(moved), _MOST_ROWS) // size * size].reshape(
+        -1, size
+    )
+    seen, centres, mass = map(
+        torch.tensor, (moved[rows] @ white, shift[rows] @ white, weights[rows])
+    )
+    found = torch.tensor(start).contiguous().requires_grad_()
+    optimiser = torch.optim.LBFGS([found], max_iter=_STEPS, line_search_fn="strong_wolfe")
+
+    def loss() -> torch.Tensor:
+        optimiser.zero_grad()
+        means = centres @ found
+        logits = seen @ found @ means.mT + (mass.log() - means.square().sum(2) / 2)[:, None]
+        value = -(mass * logits.log_softmax(2).diagonal(0, 1, 2)).sum() / mass.sum()
+        value.backward()
+        return value
+
+    with threads_for(), torch.enable_grad():
+        optimiser.step(loss)
+    result = white @ found.numpy(force=True)
+    return np.asarray(result @ whitener(gram(moved @ result, moved @ result, weights)))
