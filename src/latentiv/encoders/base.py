@@ -48,6 +48,10 @@ class Compression:
     def of_block(self, block: Block) -> Array:
         raise NotImplementedError
 
+    def as_read(self, table: Array) -> Array:
+        """What `compress` gives for the training rows, from the table that was fitted on."""
+        return table
+
     def compress(self, x: Array | Matrix) -> Array:
         return Matrix.of(x).stacked(self.of_block, "compressing features")
 

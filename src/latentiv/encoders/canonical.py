@@ -1,5 +1,7 @@
 """Cross-fitted canonical correlation analysis, with a ridge chosen on the held-out folds."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from latentiv.core.sample import Array, Sample, chunks
@@ -9,8 +11,13 @@ _RIDGES = (0, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0)  # times the features' mean
 _TIE = 6  # over the rows, for one latent: a difference in held-out R² that counts as noise
 
 
-def cross_fitted_directions(sample: Sample, folds: Array, count: int, latent_dim: int) -> Array:
-    """(folds, features, latents), each fitted without its fold, and all aligned."""
+def cross_fitted_directions(
+    sample: Sample, folds: Array, count: int, latent_dim: int, noise: Array
+) -> Array:
+    """(folds, features, latents), each fitted without its fold, and all aligned.
+
+    The ridge penalises the weights' size, or else the `noise` that they let in.
+    """
     weights = sample.weights / sample.weights.sum()
     x, a = residualise(sample.x, sample.c, weights), whiten(sample.a, sample.c, weights)
     weighted = x * weights[:, None]
@@ -19,13 +26,14 @@ def cross_fitted_directions(sample: Sample, folds: Array, count: int, latent_dim
     xa = np.stack([weighted[rows].T @ a[rows] for rows in parts])
     total = xx.sum(0)
     training_xx, training_xa = total - xx, xa.sum(0) - xa
-    unit = np.trace(total) / len(total) + 1e-300
-    variances, axes = np.linalg.eigh(training_xx)
-    moments = axes.mT @ training_xa
 
-    def solve(ridge: float) -> Array:
-        scale = (np.maximum(variances, 0) + (ridge + 1e-11) * unit)[:, :, None] ** -0.5
-        return axes @ (scale * np.linalg.svd(scale * moments).U[:, :, :latent_dim])
+    def solutions(white: Array) -> Iterator[Array]:
+        unit = np.trace(white @ total @ white) / len(total) + 1e-300
+        variances, axes = np.linalg.eigh(white @ training_xx @ white)
+        moments = axes.mT @ white @ training_xa
+        for ridge in _RIDGES:
+            scale = (np.maximum(variances, 0) + (ridge + 1e-11) * unit)[:, :, None] ** -0.5
+            yield white @ axes @ (scale * np.linalg.svd(scale * moments).U[:, :, :latent_dim])
 
     def held_out_fit(directions: Array) -> float:
         """The variance of A that each fold's latents explain, with the slopes of the others."""
@@ -33,8 +41,8 @@ def cross_fitted_directions(sample: Sample, folds: Array, count: int, latent_dim
         slopes = directions @ inverse @ directions.mT @ training_xa
         return float((slopes * (2 * xa - xx @ slopes)).sum())
 
-    # Among ridges that tie with the best, the largest lets in the least noise.
-    candidates = [solve(ridge) for ridge in _RIDGES]
+    # Among ridges that tie with the best, the last lets in the least noise.
+    candidates = [*solutions(np.eye(len(total))), *solutions(whitener(noise))]
     fits = np.array([held_out_fit(candidate) for candidate in candidates])
     unexplained = 1 - min(fits.max() / latent_dim, 1.0)
     tolerance = _TIE * np.sqrt(latent_dim) / sample.effective_rows() * unexplained

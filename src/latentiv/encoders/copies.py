@@ -28,8 +28,8 @@ def originals(moved: Array, sample: Sample) -> Array:
     """The combinations of the `moved` directions that are no copies, one for each latent.
 
     They are taken by how far the instruments shift the features along them, where a copy is of
-    second order. One is a copy if curves of the earlier ones predict most of its shift, although
-    they are fitted only to the scatter that the instruments leave.
+    second order. One is a copy if most of its shift is a curve of the earlier ones' shifts, and
+    is also predicted by curves that are fitted only to the scatter that the instruments leave.
     """
     weights = sample.weights
 
@@ -38,31 +38,35 @@ def originals(moved: Array, sample: Sample) -> Array:
 
     a, moved = (residualise(values, sample.c, weights) for values in (sample.a, moved))
     shift, loadings = shift_of(moved), regress(moved, sample.x, weights)
-    scatter = gram(moved - shift, moved - shift, weights)
-    to_features = root(loadings @ loadings.T)
-    found, own, unexplained = np.zeros((moved.shape[1], 0)), shift, shift
-    while found.shape[1] < moved.shape[1]:
-        if 0 < (count := found.shape[1]) <= MOST_LATENTS:
-            z = whiten(moved @ found, sample.c, weights)
-            curves = residualise(np.hstack([*monomials(z), z]), sample.c, weights)
-            copied = shift_of(curves) @ regress(curves - shift_of(curves), moved - shift, weights)
-            own, unexplained = (
-                residualise(s, shift @ found, weights) for s in (shift, shift - copied)
-            )
-        elif count:
-            own = unexplained = residualise(shift, shift @ found, weights)
-        before, after = (gram(values, values, weights) for values in (own, unexplained))
-        axes = to_features @ np.linalg.eigh(to_features.T @ after @ to_features)[1][:, ::-1]
-        before, after, noise = (np.diag(axes.T @ m @ axes) for m in (before, after, scatter))
-        is_new = (after > _LEAST_KEPT * before) & (before > LEAST_R_SQUARED * noise)
-        if count and not is_new.any():
+    to_features, scatter = root(loadings @ loadings.T), moved - shift
+    by_chance = a.shape[1] / len(sample)
+
+    def leading_axes(values: Array) -> Array:
+        covariance = to_features.T @ gram(values, values, weights) @ to_features
+        return np.asarray(to_features @ np.linalg.eigh(covariance).eigenvectors[:, ::-1])
+
+    def curves_of(values: Array) -> Array:
+        white = whiten(values, sample.c, weights)
+        curves = monomials(white) if white.shape[1] <= MOST_LATENTS else []
+        return residualise(np.hstack([white, *curves]), sample.c, weights)
+
+    found = leading_axes(shift)[:, :1]
+    while left := moved.shape[1] - found.shape[1]:
+        terms = curves_of(moved @ found)
+        copied = shift_of(terms) @ regress(terms - shift_of(terms), scatter, weights)
+        before, after = (residualise(s, shift @ found, weights) for s in (shift, shift - copied))
+        axes = leading_axes(after)[:, :left]
+        noise = by_chance * (residualise(scatter, scatter @ found, weights) @ axes) ** 2
+        free = residualise(shift, curves_of(shift @ found), weights)
+        whole, *kept = (weights @ ((s @ axes) ** 2 - noise) for s in (before, after, free))
+        if not (is_new := np.max(kept, 0) > _LEAST_KEPT * np.abs(whole)).any():
             break
         found = np.column_stack([found, axes[:, is_new.argmax()]])
     return found
 
 
 def unmixed(moved: Array, rough: Array, sample: Sample, rng: np.random.Generator) -> Array:
-    """The combinations near the `rough` latents that best tell a row's instruments from other rows'.
+    """The combinations, near the `rough` latents, that best pick out each row's instruments.
 
     That is Z itself where V is normal and has one variance, whereas least squares mixes in copies.
     The result has unit covariance.

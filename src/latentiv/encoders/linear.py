@@ -21,7 +21,7 @@ from latentiv.encoders.preprocessing.reduction import (
     without_batches,
 )
 from latentiv.errors import NotIdentifiedError
-from latentiv.linalg import canonical, gram, regress, residualise
+from latentiv.linalg import canonical, gram, residualise
 from latentiv.records import record
 
 _ROWS_PER_FEATURE = 20  # the overfitting of A grows as the features over the rows
@@ -58,7 +58,7 @@ class LinearStart:
         signs = orientation(self.sample.a, self.z, self.sample.weights)
         z = self.z * signs
         encoder = LinearEncoder(self.reduction, self.directions * signs)
-        error = latent_error(encoder.from_reduced, self.sample, self.reduction.factors)
+        error = latent_error(encoder.from_reduced, self.sample, self.reduction)
         return Representation(encoder, Latents(z, np.ones(len(z), dtype=bool), error))
 
 
@@ -70,11 +70,11 @@ def linear_start(
     rows = fitted_rows(sample, rng)
     columns = columns or fit_columns(sample.x[rows]).plain
     reduction, x = reduce_features(sample, columns, folds, rng)
-    reduced = replace(sample, x=x)
+    reduced, noise = replace(sample, x=x), reduction.noise()
     check_relevance(reduced)
 
     def solve(reduced: Sample, latent_dim: int) -> Array:
-        return cross_fitted_directions(reduced.take(rows), folds[rows], members, latent_dim)
+        return cross_fitted_directions(reduced.take(rows), folds[rows], members, latent_dim, noise)
 
     every = held_out_latents(x, solve(reduced, min(x.shape[1], sample.a.shape[1])), folds)
     few, latent_dim, r_squared = reduced.take(rows), context.latent_dim, np.zeros(0)
@@ -127,6 +127,6 @@ class Linear:
         z = start.sample.x @ directions
         held_out = z - residualise(z, start.z, weights)
         encoder = LinearEncoder(start.reduction, directions[None])
-        error = latent_error(encoder.from_reduced, start.sample, start.reduction.factors)
+        error = latent_error(encoder.from_reduced, start.sample, start.reduction)
         error += gram(z - held_out, z - held_out, weights)
         return Representation(encoder, Latents(z, np.ones(len(z), dtype=bool), error, held_out))

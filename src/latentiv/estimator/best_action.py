@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from latentiv.inference.estimate import check_level
 from latentiv.inputs.covariates import Covariate, CovariateSchema, level_name
 
 GENERATIONS = 60
+_MOST_LISTED = 20_000  # combinations of levels that are all tried, at about a search's cost
 UNBOUNDED = 1e30  # stands for an infinite bound, which the search cannot compare
 
 
@@ -39,6 +41,10 @@ class _Range:
     low: float
     high: float
     choices: tuple[Any, ...] = ()
+
+    @property
+    def is_free(self) -> bool:
+        return self.low < self.high and not self.choices
 
     def at(self, share: Array) -> Array:
         if self.choices:
@@ -71,8 +77,25 @@ def find_best_action(
         loss = schema.outcome.mean - lower if maximize else upper - schema.outcome.mean
         return np.minimum(loss / schema.outcome.spread, UNBOUNDED)
 
+    best = actions(_least(regret, ranges.values()))
+    a = instruments.encode(best)
+    estimate = model.predict_do(a, c=c)
+    lower, upper = estimate.interval(joint_level, dimensions)
+    action = best.iloc[0].rename(None)
+    return BestAction(
+        action if instruments.named else action.reindex(instruments.given).to_numpy(),
+        *(float(v[0]) for v in (estimate.value, lower, upper, schema.support.distance(a))),
+    )
+
+
+def _least(regret: Callable[[Array], Array], ranges: Collection[_Range]) -> Array:
+    """Each instrument's share of its range at the least regret."""
+    counts = [len(allowed.choices) or 1 for allowed in ranges]
+    if not any(allowed.is_free for allowed in ranges) and math.prod(counts) <= _MOST_LISTED:
+        every = (np.indices(counts).reshape(len(counts), -1) + 0.5) / np.c_[counts]
+        return np.asarray(every[:, regret(every).argmin()])
     # A Latin hypercube twice as large as a category holds each of its levels.
-    size = max(64, 10 * len(ranges), *(2 * len(allowed.choices) for allowed in ranges.values()))
+    size = max(64, 10 * len(ranges), 2 * max(counts))
     search = differential_evolution(
         regret,
         [(0.0, 1.0)] * len(ranges),
@@ -84,15 +107,7 @@ def find_best_action(
         vectorized=True,
         updating="deferred",
     )
-    best = actions(search.x)
-    a = instruments.encode(best)
-    estimate = model.predict_do(a, c=c)
-    lower, upper = estimate.interval(joint_level, dimensions)
-    action = best.iloc[0].rename(None)
-    return BestAction(
-        action if instruments.named else action.reindex(instruments.given).to_numpy(),
-        *(float(v[0]) for v in (estimate.value, lower, upper, schema.support.distance(a))),
-    )
+    return np.asarray(search.x)
 
 
 def _simultaneous(level: float, ranges: Collection[_Range]) -> tuple[float, int]:
@@ -103,7 +118,7 @@ def _simultaneous(level: float, ranges: Collection[_Range]) -> tuple[float, int]
     """
     check_level(level)
     counts = sorted(len(allowed.choices) for allowed in ranges if len(allowed.choices) > 1)
-    numbers = sum(allowed.low < allowed.high and not allowed.choices for allowed in ranges)
+    numbers = sum(allowed.is_free for allowed in ranges)
     *smaller, largest = 1, *counts
     return 1 - (1 - level) / largest, 1 + numbers + sum(count - 1 for count in smaller)
 

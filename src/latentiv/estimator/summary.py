@@ -112,6 +112,8 @@ def _facts(fitted: Fitted, level: float) -> list[str]:
         f"{count:,}" for count in (schema.clusters, schema.crossed_clusters) if count
     )
     errors = f"clustered ({ways} clusters)" if ways else "robust"
+    if schema.clusters_assumed:
+        errors = "clustered (by the absorbed levels)"
     return [
         f"Rows: {schema.rows:,}{' (weighted)' if schema.weighted else ''}; "
         f"features: {' x '.join(f'{size:,}' for size in schema.features.shape)}; "

@@ -55,7 +55,9 @@ def assemble(
     else:
         decoder = fit_decoder(latents.z, sample)
     model = CausalModel(encoder, first_stage, outcome, reference, components, decoder)
-    support = FeatureSupport.of(sample.x, latents.z)
+    support = FeatureSupport.of(
+        compression.as_read(sample.x) if compression else sample.x, latents.z
+    )
     slopes = SlopeErrors.of(outcome, first_stage, rows, canonical)
     model, levels = replace(model, slopes=slopes, support=support), LevelEffects.of(outcome, rows)
     sample = rows.sample

@@ -54,6 +54,7 @@ class Schema:
     weighted: bool
     notes: tuple[str, ...]
     crossed_clusters: int | None = None
+    clusters_assumed: bool = False
 
     @property
     def variables(self) -> tuple[Variable, ...]:

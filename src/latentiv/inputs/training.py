@@ -123,6 +123,7 @@ def prepare(
         dropped_rows=dropped_rows,
         clusters=int(ways[0].max()) + 1 if ways else None,
         crossed_clusters=int(ways[1].max()) + 1 if ways[1:] else None,
+        clusters_assumed=sample.clusters_assumed,
         weighted="sample_weight" in tables,
         notes=(*notes, *outcome_notes),
     )

@@ -70,7 +70,7 @@ class Auto:
         members, z = _blend(start, members, z, weight)
         corrections, z = _corrected(z, start.sample, plan, rng)
         encoder = EnsembleEncoder(start.reduction, members, corrections)
-        error = latent_error(encoder.from_reduced, start.sample, start.reduction.factors)
+        error = latent_error(encoder.from_reduced, start.sample, start.reduction)
         return Representation(encoder, Latents(z, np.ones(len(z), dtype=bool), error), losses)
 
 

@@ -38,19 +38,19 @@ class Components(Compression):
     """Of the `shares`' logarithms if there are any, and then followed by the depth.
 
     A missing value is its column's `mean`. Without `axes` the logarithms are kept as they are.
+    The training rows' table is multiplied by `shrinkage`, so that it resembles that of new rows.
     """
 
     shares: Shares | None
     mean: Array
     axes: Array | None = None
+    shrinkage: Array | None = None
 
     @property
     def notes(self) -> list[str]:
         notes = [self.shares.description] if self.shares else []
         if self.axes is not None:
-            notes.append(
-                f"The encoder reads {self.axes.shape[1]} principal components of the features."
-            )
+            notes.append(f"The encoder reads {self.axes.shape[1]} components of the features.")
         return notes
 
     def of_block(self, block: Block) -> Array:
@@ -58,6 +58,9 @@ class Components(Compression):
         if self.axes is None:
             return np.hstack([as_dense(values), depths])
         return np.hstack([values @ self.axes - self.mean @ self.axes, depths])
+
+    def as_read(self, table: Array) -> Array:
+        return table if self.shrinkage is None else table @ np.linalg.inv(self.shrinkage)
 
     def prepared(self, block: Block) -> tuple[Block, Array]:
         depths = np.zeros((block.shape[0], 0), "f")
@@ -107,10 +110,11 @@ def fit_components(
     alone = np.equal.outer(np.arange(len(mean)), moved) * spectrum.scale[:, None]
     turn = mixing(count + len(moved))
     found = Components(shares, mean.astype("f"), (np.hstack([axes, alone]) @ turn).astype("f"))
-    shrinkage = np.append(_out_of_sample(spectrum, len(x)), np.ones(len(moved)))
     table = found.compress(x)
-    table[:, : len(turn)] = table[:, : len(turn)] @ (turn.T * shrinkage @ turn).astype("f")
-    return found, table
+    factors = np.append(_out_of_sample(spectrum, len(x)), np.ones(len(moved)))
+    shrinkage = np.eye(table.shape[1], dtype="f")
+    shrinkage[: len(turn), : len(turn)] = turn.T * factors @ turn
+    return replace(found, shrinkage=shrinkage), table @ shrinkage
 
 
 def _leading(x: Matrix, start: Components, rng: np.random.Generator) -> tuple[Array, _Spectrum]:

@@ -63,7 +63,7 @@ class Factors:
         rows = np.flatnonzero((missing | far).any(1))
         if len(rows):
             seen, missing, far = values[rows], missing[rows], far[rows]
-            expected, sd = self._expected(seen, missing | far), self._conditional_sd()
+            expected, sd = self._expected(seen, missing | far), self.conditional_sd()
             contradicted = np.abs(seen - expected) > _CONTRADICTED_SD * sd
             contradicted &= sd < _PREDICTABLE_SD
             outliers = far & (contradicted | (np.abs(seen) > _ABSURD * self.outlier_sd))
@@ -86,7 +86,7 @@ class Factors:
         """The fraction of each component's variance that is not noise."""
         return np.maximum(1 - self._noise / (self.variances + _LEAST_NOISE), 0)
 
-    def _conditional_sd(self) -> Array:
+    def conditional_sd(self) -> Array:
         return np.sqrt(self._noise / np.maximum(1 - self.axes**2 @ self._reliabilities(), 1e-12))
 
     def _expected(self, values: Array, unknown: Array) -> Array:

@@ -34,6 +34,11 @@ class Reduction:
     def clean(self, x: Array) -> Array:
         return self.factors.repair(self.columns(x), self.columns.continuous) - self.factors.mean
 
+    def noise(self) -> Array:
+        """The result's noise covariance, if a feature's noise is what the others leave of it."""
+        scaled = self.factors.conditional_sd()[:, None] * self.projection
+        return np.asarray(scaled.T @ scaled)
+
     def __call__(self, x: Array, c: Array) -> Array:
         reduced = self.clean(x) @ self.projection
         return reduced if self.batch is None else reduced - c @ self.batch
