@@ -120,7 +120,7 @@ def measure(cell: Cell, hidden: bool, seed: int, **settings: object) -> list[flo
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         try:
             model = LatentIV(random_state=seed, **settings).fit(**inputs)
-        except (InputError, NotIdentifiedError):
+        except InputError, NotIdentifiedError:
             return [np.nan] * 5
         given = (
             {"controls": np.zeros((1, cell.controls))} if model.model_.encoder.uses_controls else {}

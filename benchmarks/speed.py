@@ -8,23 +8,25 @@ temporary folder, so that imports and peak memory are counted as a user meets th
 otherwise idle machine.
 """
 
-from __future__ import annotations
-
 import argparse
-import json
-import os
-import platform
-import shutil
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-PROJECT = Path(__file__).resolve().parents[1]
-SCRIPTS = Path(sys.executable).parent
+from timing import (
+    MACHINE,
+    MEMORY,
+    SCRIPTS,
+    Figures,
+    copy_project,
+    in_a_new_process,
+    markdown,
+    peak_gigabytes,
+    time_command,
+)
+
 SIZES = [f"{rows}x{width}" for width in (10, 1000) for rows in (10**3, 10**4, 10**5, 10**6)]
 SIZES += ["10000x100", "1000000x100"]
 ROUTES = ("library", "kedro", "cli")
@@ -32,10 +34,8 @@ ACTIONS = 10_000
 CSV_CELLS = 20_000_000  # writing a larger CSV file would take longer than the benchmark
 COPIES_IN_MEMORY = 4  # of X, by a route that reads a file and versions what it read
 
-Figures = dict[str, float]
 
-
-def make_data(folder: Path, rows: int, features: int) -> Figures:
+def make_data(folder: Path, rows: int, features: int) -> dict[str, float]:
     """One world for each width, whatever the rows, so that errors compare across sizes."""
     import numpy as np
     import pandas as pd
@@ -56,14 +56,9 @@ def make_data(folder: Path, rows: int, features: int) -> Figures:
     return {"size of X (GB)": train.x.nbytes / 1e9}
 
 
-def time_library(folder: Path, settings: dict[str, Any]) -> Figures:
-    figures: Figures = {}
-
-    def timed(name: str, call: Callable[[], Any]) -> Any:
-        start = time.perf_counter()
-        result = call()
-        figures[name] = time.perf_counter() - start
-        return result
+def time_library(folder: Path, settings: dict[str, Any]) -> dict[str, float]:
+    figures = Figures()
+    timed = figures.timed
 
     import numpy as np
 
@@ -79,7 +74,7 @@ def time_library(folder: Path, settings: dict[str, Any]) -> Figures:
     x, y, a = data["x"], data["y"], data["a"]
     actions = np.random.default_rng(0).normal(size=(ACTIONS, a.shape[1]))
     timed("fit", lambda: model.fit(x, y, instruments=a))
-    figures["peak of fit (GB)"] = _peak_gigabytes()
+    figures["peak of fit (GB)"] = peak_gigabytes()
     figures["latent error (1 - R²)"] = 1 - latent_r2(
         model.transform(data["test_x"]), data["test_z"]
     )
@@ -103,7 +98,7 @@ def time_library(folder: Path, settings: dict[str, Any]) -> Figures:
     }
     for name, call in calls.items():
         timed(name, call)
-    figures["peak of all calls (GB)"] = _peak_gigabytes()
+    figures["peak of all calls (GB)"] = peak_gigabytes()
 
     from latentiv.files import read_table
 
@@ -113,28 +108,18 @@ def time_library(folder: Path, settings: dict[str, Any]) -> Figures:
     return figures
 
 
-def time_kedro(folder: Path, settings: dict[str, Any]) -> Figures:
-    """In a copy of the project's configuration, so that the checkout gains no data or runs."""
-    project = folder / "project"
-    shutil.copytree(PROJECT / "conf/base", project / "conf/base")
-    for name in ("pyproject.toml", ".telemetry", "conf/logging.yml"):
-        if (PROJECT / name).exists():
-            shutil.copy(PROJECT / name, project / name)
-    (project / "src").mkdir()
-    (project / "conf/local").mkdir()
+def time_kedro(folder: Path, settings: dict[str, Any]) -> dict[str, float]:
     table = {"path": str(folder / "table.parquet"), "outcome": "y"}
     table |= {"instruments": ["a*"], "features": ["x*"]}
-    (project / "conf/local/parameters.yml").write_text(
-        json.dumps({"table": table, "model": settings})
-    )
+    project = copy_project(folder, {"table": table, "model": settings})
     command = [SCRIPTS / "kedro", "run", "--pipelines"]
     return {
-        **_time_command("kedro run, analysis", [*command, "analysis"], project, memory=True),
-        **_time_command("kedro run, second stage alone", [*command, "second_stage"], project),
+        **time_command("kedro run, analysis", [*command, "analysis"], project, memory=True),
+        **time_command("kedro run, second stage alone", [*command, "second_stage"], project),
     }
 
 
-def time_cli(folder: Path, settings: dict[str, Any]) -> Figures:
+def time_cli(folder: Path, settings: dict[str, Any]) -> dict[str, float]:
     latentiv = SCRIPTS / "latentiv"
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
     roles = ["--instruments=a*", "--features=x*", "--outcome=y"]
@@ -142,65 +127,27 @@ def time_cli(folder: Path, settings: dict[str, Any]) -> Figures:
     predict = [latentiv, "predict", "out/model", "table.parquet", "--out=answers.parquet"]
     imports = [sys.executable, "-c", "import torch, kedro.framework.session, mlflow"]
     return {
-        **_time_command("import torch, Kedro and MLflow", imports, folder),
-        **_time_command("latentiv --help", [latentiv, "--help"], folder),
-        **_time_command("latentiv fit", fit, folder, memory=True),
-        **_time_command("latentiv predict", predict, folder, memory=True),
-        **_time_command("latentiv predict --do", [*predict, "--do"], folder),
+        **time_command("import torch, Kedro and MLflow", imports, folder),
+        **time_command("latentiv --help", [latentiv, "--help"], folder),
+        **time_command("latentiv fit", fit, folder, memory=True),
+        **time_command("latentiv predict", predict, folder, memory=True),
+        **time_command("latentiv predict --do", [*predict, "--do"], folder),
     }
 
 
-def _time_command(name: str, command: Sequence[Any], folder: Path, memory: bool = False) -> Figures:
-    log = folder / "log.txt"
-    quiet = os.environ | {"MLFLOW_DISABLE_TELEMETRY": "true", "KEDRO_DISABLE_TELEMETRY": "true"}
-    quiet.pop("MLFLOW_TRACKING_URI", None)
-    start = time.perf_counter()
-    with log.open("w") as output:
-        process = subprocess.Popen(command, cwd=folder, env=quiet, stdout=output, stderr=output)
-        _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        sys.exit(f"{name} failed:\n{log.read_text()[-3000:]}")
-    figures = {name: time.perf_counter() - start}
-    return figures | ({f"peak of {name} (GB)": _peak_gigabytes(usage)} if memory else {})
-
-
-def _peak_gigabytes(usage: Any = None) -> float:
-    import resource
-
-    peak = (usage or resource.getrusage(resource.RUSAGE_SELF)).ru_maxrss
-    return peak * (1 if sys.platform == "darwin" else 1024) / 1e9
-
-
-def _in_a_new_process(function: Callable[..., Figures], *arguments: Any) -> Figures:
-    """This process stays small, since a child's peak memory starts from its parent's."""
-    from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing import get_context
-
-    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def measure(rows: int, features: int, routes: Sequence[str], settings: dict[str, Any]) -> Figures:
+def measure(
+    rows: int, features: int, routes: Sequence[str], settings: dict[str, Any]
+) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        figures = _in_a_new_process(make_data, folder, rows, features)
+        figures = in_a_new_process(make_data, folder, rows, features)
         if "library" in routes:
-            figures |= _in_a_new_process(time_library, folder, settings)
+            figures |= in_a_new_process(time_library, folder, settings)
         if "kedro" in routes:
             figures |= time_kedro(folder, settings)
         if "cli" in routes:
             figures |= time_cli(folder, settings)
     return figures
-
-
-def markdown(columns: dict[str, Figures]) -> str:
-    names = dict.fromkeys(name for figures in columns.values() for name in figures)
-    lines = [["Seconds, unless stated", *columns], ["---"] + ["---:"] * len(columns)]
-    for name in names:
-        cells = [f"{found[name]:.3g}" if name in found else "" for found in columns.values()]
-        lines.append([name, *cells])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def main() -> None:
@@ -215,19 +162,17 @@ def main() -> None:
     sizes, routes = arguments.pop("sizes"), arguments.pop("routes")
     settings = {name: value for name, value in arguments.items() if value is not None}
 
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     columns = {}
     for size in sizes:
         rows, features = map(int, size.split("x"))
         heading = f"{rows:,} × {features:,}"
-        if COPIES_IN_MEMORY * 8 * rows * features > memory:
+        if COPIES_IN_MEMORY * 8 * rows * features > MEMORY:
             print(f"{heading}: skipped, too large for this machine's memory", file=sys.stderr)
             continue
         columns[heading] = measure(rows, features, routes, settings)
         print(markdown({heading: columns[heading]}), end="\n\n", file=sys.stderr, flush=True)
     print(markdown(columns))
-    machine = f"{os.cpu_count()} cores ({platform.machine()}), {memory / 1e9:.0f} GB"
-    print(f"\n{machine}; settings: {settings or 'defaults'}")
+    print(f"\n{MACHINE}; settings: {settings or 'defaults'}")
 
 
 if __name__ == "__main__":

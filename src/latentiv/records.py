@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import numpy as np
 
 from latentiv.errors import InputError
 
-T = TypeVar("T")
 Maker = Callable[[str, dict[str, Any]], Any]
 
 _CLASSES: dict[str, type] = {}
@@ -16,7 +15,7 @@ _NAMES: dict[type, str] = {}
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
-def record(name: str) -> Callable[[type[T]], type[T]]:
+def record[T](name: str) -> Callable[[type[T]], type[T]]:
     """Make a class a frozen dataclass that is stored under `name`.
 
     The name and the field names are the file format: renaming either needs a step in

@@ -26,14 +26,14 @@ def r2(method, sample, truth, **extra):
 @pytest.mark.parametrize("method", [InfoNCE, Auxiliary, MMR, Autoencoder, VAE])
 def test_a_fit_repeats_survives_storage_and_leaves_global_randomness_alone(world, method):
     sample, _ = world(preset="linear", rows=65)  # one row more than a batch
-    states = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002
+    states = torch.get_rng_state(), str(np.random.get_bit_generator().state)
     first, again, other = (
         method(epochs=3).fit(sample, replace(TWO, seed=seed)) for seed in (0, 0, 1)
     )
     assert np.array_equal(first.latents.z, again.latents.z)
     assert not np.allclose(first.latents.z, other.latents.z)
     assert torch.equal(states[0], torch.get_rng_state())
-    assert np.array_equal(states[1], np.random.get_state()[1])  # noqa: NPY002
+    assert states[1] == str(np.random.get_bit_generator().state)
     stored = rebuild(*flatten(first.encoder))
     np.testing.assert_allclose(stored.encode(sample.x[:1], sample.c[:1]), first.latents.z[:1])
     assert first.latents.z.shape == (65, 2)

@@ -141,7 +141,7 @@ def test_any_table_gives_finite_results_or_a_clear_error(method, examples):
         model = LatentIV(encoder=method, second_stage=method, effort="quick", missing=missing)
         try:
             model.fit(**inputs)
-        except (InputError, NotIdentifiedError):
+        except InputError, NotIdentifiedError:
             outcomes.append("refused")
             return
         head = {role: frame[:5] for role, frame in inputs.items()}

@@ -31,7 +31,7 @@ class WithInstruments(LatentIV):
             values = np.nan_to_num(np.asarray(X.toarray() if sparse.issparse(X) else X, float))
             total = np.clip(values.reshape(len(values), -1), -1e6, 1e6).sum(axis=1)
             instruments = total + 0.01 * np.sin(1e3 * total)
-        except (TypeError, ValueError, np.exceptions.ComplexWarning):
+        except TypeError, ValueError, np.exceptions.ComplexWarning:
             instruments = np.zeros(len(X))
         return super().fit(X, y, instruments=instruments, sample_weight=sample_weight)
 
@@ -169,7 +169,7 @@ def test_the_global_random_state_is_untouched(make, study, seed):
     import torch
 
     def states():
-        numpy_state = np.random.get_state()  # noqa: NPY002
+        numpy_state = np.random.get_bit_generator().state
         return pickle.dumps((random.getstate(), numpy_state, torch.get_rng_state().numpy()))
 
     before = states()

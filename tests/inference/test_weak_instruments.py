@@ -2,13 +2,9 @@
 
 import numpy as np
 import pytest
-from ivmodels.tests import (
-    anderson_rubin_test,
-    inverse_anderson_rubin_test,
-    inverse_conditional_likelihood_ratio_test,
-)
 from linearmodels.datasets import card
 from numpy.testing import assert_allclose
+from scipy.optimize import brentq
 from scipy.special import expit
 
 from latentiv import FailedCheckWarning, LatentIV, NotIdentifiedError
@@ -34,19 +30,26 @@ def slope(z, y, a, stage="auto", level=0.95, **more):
 def test_one_instrument_gives_the_anderson_rubin_set(rng, stage, level):
     z, y, a = weak_study(rng, 1, 16)
     ours = slope(z, y, a, stage, level)
-    quadric = inverse_anderson_rubin_test(a, z[:, None], y, alpha=1 - level)
-    theirs = np.sort(np.roots([quadric.A[0, 0], quadric.b[0], quadric.c]))
+    ivmodels = pytest.importorskip("ivmodels.tests")
+    quadric = ivmodels.inverse_anderson_rubin_test(a, z[:, None], y, alpha=1 - level)
+    theirs = np.sort(np.roots([quadric.A[0, 0], quadric.b[0], quadric.c]).real)
     assert_allclose([ours.lower, ours.upper], theirs, atol=0.04 * np.ptp(theirs))
     assert ours.estimate - ours.lower > 1.2 * (ours.upper - ours.estimate)
-    _, p_value = anderson_rubin_test(a, z[:, None], y, np.zeros(1))
+    _, p_value = ivmodels.anderson_rubin_test(a, z[:, None], y, np.zeros(1))
     assert np.log(ours.p_value) == pytest.approx(np.log(p_value), rel=0.1)
 
 
 @pytest.mark.parametrize(("instruments", "f"), [(4, 8), (30, 3)])
 def test_spare_instruments_give_the_conditional_likelihood_ratio_set(rng, instruments, f):
     z, y, a = weak_study(rng, instruments, f)
-    (theirs,) = inverse_conditional_likelihood_ratio_test(a, z[:, None], y).boundaries
     ours, classic = slope(z, y, a), slope(z, y, a, "linear")
+    test = pytest.importorskip("ivmodels.tests").conditional_likelihood_ratio_test
+
+    def excess(effect):
+        return test(a, z[:, None], y, np.array([effect]))[1] - 0.05
+
+    # ivmodels' own inversion fails on the complex eigenvalues of numpy 2.5.
+    theirs = [brentq(excess, ours.estimate, ours.estimate + far, xtol=1e-4) for far in (-3, 3)]
     assert_allclose([ours.lower, ours.upper], theirs, atol=0.05 * np.ptp(theirs))
     # 2SLS may lean out of the set, and its interval always reaches it.
     expected = theirs[0], max(theirs[1], classic.estimate)

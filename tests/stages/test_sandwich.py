@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import pyfixest
 import pytest
 import statsmodels.api as sm
 from linearmodels.iv import IV2SLS
@@ -47,6 +46,7 @@ def test_few_clusters_get_cr2_between_pyfixests_cr1_and_cr3(rng):
     assert_allclose(covariance.matrix, np.transpose(sums) @ np.array(sums), rtol=1e-3)
 
     table = pd.DataFrame({"y": y, "x": design[:, 0], "w": design[:, 1], "site": site})
+    pyfixest = pytest.importorskip("pyfixest")
     plain = pyfixest.ssc(k_adj=False, G_adj=False)
     low, high = (
         pyfixest.feols("y ~ x + w", table, vcov={kind: "site"}, ssc=plain).se()["x"]
@@ -124,6 +124,7 @@ def test_two_way_clusters_agree_with_linearmodels_and_pyfixest(panel):
     theirs = IV2SLS(panel.y, np.ones(2_400), panel.z, panel.a)
     theirs = theirs.fit(cov_type="clustered", clusters=ways.to_numpy())
     assert classic.stderr_[0] == pytest.approx(theirs.std_errors["z"], rel=1e-6)
+    pyfixest = pytest.importorskip("pyfixest")
     fixest = pyfixest.feols("y ~ 1 | z ~ a", panel, vcov={"CRV1": "firm+year"})
     assert default.summary().treatments.stderr.iloc[0] == pytest.approx(fixest.se()["z"], rel=0.1)
     assert "40 by 60 clusters" in default.summary()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 # Python's warning filters belong to the process, and a worker answers on several threads. So the
 # first thread to listen changes them for all, and the last one puts them back.
 _lock, _filters = threading.Lock(), ExitStack()
-_listeners: dict[int, list["Notice"]] = {}
+_listeners: dict[int, list[Notice]] = {}
 
 
 class Notice(NamedTuple):

@@ -2,13 +2,11 @@
 
 import csv
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from latentiv.core.locations import is_url
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 class Location(click.Path):
@@ -21,7 +19,7 @@ class Location(click.Path):
 EXISTING = Location(exists=True, resolve_path=True)
 
 
-def columns(
+def columns[Command: Callable[..., Any]](
     flag: str, help: str, metavar: str = "COLUMNS", required: bool = False
 ) -> Callable[[Command], Command]:
     """An option that lists columns, between commas or by being repeated."""
@@ -42,7 +40,7 @@ def _settings(_context: Any, _option: Any, pairs: tuple[str, ...]) -> dict[str, 
     return {name.strip("-").replace("-", "_"): value for name, value in found} or None
 
 
-def file_options(command: Command) -> Command:
+def file_options[Command: Callable[..., Any]](command: Command) -> Command:
     """How to read FILE, and where else its rows' features may be."""
     options = [
         click.option(

@@ -1,16 +1,10 @@
-"""A misspelt keyword argument gets the nearest name, which Python offers only from 3.13."""
-
-from __future__ import annotations
+"""A misspelt keyword argument is an `InputError` that names the nearest one."""
 
 from collections.abc import Callable, Collection, Iterable
 from functools import wraps
 from inspect import signature
-from typing import ParamSpec, TypeVar
 
 from latentiv.errors import InputError, nearest
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 class KeywordError(InputError, TypeError):
@@ -26,7 +20,7 @@ def refuse_unknown(keywords: Iterable[str], known: Collection[str], callee: str)
             )
 
 
-def suggesting(method: Callable[P, R]) -> Callable[P, R]:
+def suggesting[**P, R](method: Callable[P, R]) -> Callable[P, R]:
     known = [name for name in signature(method).parameters if name != "self"]
     callee = method.__qualname__.removesuffix(".__init__")
 

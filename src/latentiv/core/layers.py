@@ -22,7 +22,7 @@ class Scaler:
     scale: Array
 
     @classmethod
-    def fit(cls, values: Array) -> "Scaler":
+    def fit(cls, values: Array) -> Scaler:
         flat = values.reshape(len(values), -1)
         blocks = chunks(*flat.shape)
         counts = np.maximum(sum((~np.isnan(flat[rows])).sum(0) for rows in blocks), 1)

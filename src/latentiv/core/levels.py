@@ -38,7 +38,7 @@ class LevelTable:
         """The rows with the table's numbers in place of their codes."""
         return np.hstack([encoded[:, : -len(self.starts)], self(encoded)])
 
-    def mapped(self, matrix: Array, offset: Array | float = 0.0) -> "LevelTable":
+    def mapped(self, matrix: Array, offset: Array | float = 0.0) -> LevelTable:
         """The table whose rows get `self(rows) @ matrix + offset`."""
         return LevelTable(self.starts, self.values @ matrix + offset / len(self.starts))
 
@@ -50,10 +50,10 @@ class Levels:
     codes: Array
     weights: Array
 
-    def __getitem__(self, rows: Array | slice) -> "Levels":
+    def __getitem__(self, rows: Array | slice) -> Levels:
         return Levels(self.codes[rows], self.weights[rows])
 
-    def beside(self, other: "Levels | None") -> "Levels":
+    def beside(self, other: Levels | None) -> Levels:
         return self if other is None else Levels(np.hstack([self.codes, other.codes]), self.weights)
 
     @cached_property

@@ -1,7 +1,5 @@
 """The sizes that latentiv accepts. Each is checked before the memory for it is allocated."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from latentiv.errors import InputError

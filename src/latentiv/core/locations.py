@@ -1,7 +1,5 @@
 """Where a file or folder lies: on this machine, or at an fsspec URL such as `s3://bucket/key`."""
 
-from __future__ import annotations
-
 import errno
 import hashlib
 import os
@@ -10,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from latentiv.errors import InputError
 
@@ -18,8 +16,8 @@ if TYPE_CHECKING:
     from upath import UPath
 
 # A local place is always a plain `Path`, so `isinstance(place, Path)` tells the two apart.
-Place: TypeAlias = "Path | UPath"
-Location: TypeAlias = "str | os.PathLike[str] | UPath"
+type Place = Path | UPath
+type Location = str | os.PathLike[str] | UPath
 
 _URL = re.compile(r"[A-Za-z][\w+]+(::\w+)*://")
 _PASSWORD = re.compile(r"(://[^/:@\s]*):[^/\s]*@")

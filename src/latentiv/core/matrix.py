@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -17,8 +17,7 @@ from latentiv.core.passes import Task, run_tasks
 from latentiv.linalg import Array
 from latentiv.records import record
 
-T = TypeVar("T")
-Block: TypeAlias = Any  # an array, or a `csr_array`
+type Block = Any  # an array, or a `csr_array`
 
 BLOCK_CELLS = 2**21  # or stored values
 # A narrower table takes about as much memory as its components would.
@@ -42,7 +41,7 @@ class Matrix:
     names: tuple[str, ...] | None = None
 
     @staticmethod
-    def of(x: Any) -> "Matrix":
+    def of(x: Any) -> Matrix:
         if isinstance(x, Matrix):
             return x
         if not sparse.issparse(x):
@@ -56,26 +55,26 @@ class Matrix:
     def parts(self) -> list[Part]:
         raise NotImplementedError
 
-    def named(self, names: tuple[str, ...]) -> "Matrix":
+    def named(self, names: tuple[str, ...]) -> Matrix:
         return Selection(self, self.shape, names=names)
 
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, rows: Array | slice) -> "Matrix":
+    def __getitem__(self, rows: Array | slice) -> Matrix:
         """Some rows, in their order and still unread."""
         chosen = np.arange(len(self))[rows]
         if len(chosen) == len(self):
             return self
         return Selection(self, (len(chosen), self.shape[1]), chosen, names=self.names)
 
-    def columns(self, positions: Array) -> "Matrix":
+    def columns(self, positions: Array) -> Matrix:
         if np.array_equal(positions, np.arange(self.shape[1])):
             return self
         names = self.names and tuple(self.names[j] for j in positions)
         return Selection(self, (len(self), len(positions)), None, positions, names)
 
-    def map(self, function: Callable[[Block], T], title: str) -> Iterator[T]:
+    def map[T](self, function: Callable[[Block], T], title: str) -> Iterator[T]:
         """The function of each block, in order."""
         tasks = [
             Task(partial(_of_blocks, function, part.read), part.needs) for part in self.parts()
@@ -104,7 +103,7 @@ class Matrix:
         limit.check(len(self) * self.shape[1], "X")
         return self.stacked(as_dense, "reading features")
 
-    def or_array(self) -> "Matrix | Array":
+    def or_array(self) -> Matrix | Array:
         """An array, unless staying sparse or unread saves much memory."""
         stays = is_large(self.shape) or (self.is_sparse and self.shape[1] > NARROW)
         return self if stays else self.dense()
@@ -169,7 +168,7 @@ def in_blocks(values: Block) -> Iterator[Block]:
     return (values[rows.start : rows.stop] for rows in dense_spans(values.shape))
 
 
-def _of_blocks(function: Callable[[Block], T], read: Callable[..., Any], *needs: Any) -> list[T]:
+def _of_blocks[T](function: Callable[[Block], T], read: Callable[..., Any], *needs: Any) -> list[T]:
     return [function(block) for block in read(*needs)]
 
 

@@ -109,7 +109,7 @@ class Sample:
             return self.a
         return np.hstack([self.a[:, : self.given_widths[0]], self.a_table(self.a_levels.codes)])
 
-    def take(self, rows: Array | slice) -> "Sample":
+    def take(self, rows: Array | slice) -> Sample:
         kinds = np.ndarray | Levels | Matrix
         by_row = {name: v for name, v in vars(self).items() if isinstance(v, kinds)}
         return replace(self, **{name: values[rows] for name, values in by_row.items()})  # type: ignore[arg-type]

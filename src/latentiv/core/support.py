@@ -1,7 +1,5 @@
 """How far an action lies outside the actions seen in training."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from latentiv.core.sample import Array, chunks

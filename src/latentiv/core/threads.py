@@ -6,19 +6,15 @@ only get in each other's way, and in that of the thread that trains.
 
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec, TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from latentiv.core.sample import Sample
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
 _SMALL_ROWS, _SMALL_CELLS = 50_000, 5_000_000
 
 
-def sparing_threads(stage: Callable[P, T]) -> Callable[P, T]:
+def sparing_threads[**P, T](stage: Callable[P, T]) -> Callable[P, T]:
     """Decorates a stage that has a `Sample` among its arguments."""
 
     @wraps(stage)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from pathlib import Path, PurePosixPath
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from kedro.io import AbstractVersionedDataset, DatasetError, Version
 
@@ -10,12 +10,10 @@ from latentiv.core.atomic import DRAFT, locked, replacing
 from latentiv.core.locations import Place, local_copy, locate, reaching, without_secrets
 from latentiv.datasets.lineage import Lineage
 
-T = TypeVar("T")
-
 _LINEAGE_FILE = "lineage.json"
 
 
-class AtomicDataset(AbstractVersionedDataset[T, T], Generic[T]):
+class AtomicDataset[T](AbstractVersionedDataset[T, T]):
     """Keeps Kedro's layout, `<filepath>/<version>/<name>`, with the lineage beside the data.
 
     `filepath` may be an fsspec URL, whose driver gets `credentials` and `fs_args`, as in Kedro's
@@ -108,7 +106,7 @@ class AtomicDataset(AbstractVersionedDataset[T, T], Generic[T]):
         super()._release()
         self._just_saved = None
 
-    def _copy(self, **overwrite_params: Any) -> "AtomicDataset[T]":
+    def _copy(self, **overwrite_params: Any) -> AtomicDataset[T]:
         # Kedro copies a dataset to load another version, which the saved object is not.
         version: Any = overwrite_params.get("_version", self._version)
         return type(self)(self._location, version, self.metadata, self._storage_options)

@@ -42,12 +42,12 @@ class RecordDataset(AtomicDataset[Any]):
 class ModelDataset(RecordDataset):
     """A whole fitted estimator, in the folder that `LatentIV.load` and `latentiv predict` take."""
 
-    def read(self, path: Path) -> "LatentIV":
+    def read(self, path: Path) -> LatentIV:
         from latentiv.estimator.latent_iv import LatentIV
 
         return LatentIV.load(path)
 
-    def write(self, data: "LatentIV", path: Path) -> None:
+    def write(self, data: LatentIV, path: Path) -> None:
         data.save(path)
 
 

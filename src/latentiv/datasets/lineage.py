@@ -20,10 +20,10 @@ class Lineage(BaseModel):
     versions: dict[str, str] = {}
     makers: dict[str, str] = {}
 
-    def __or__(self, other: "Lineage") -> "Lineage":
+    def __or__(self, other: Lineage) -> Lineage:
         return Lineage(**{part: ours | getattr(other, part) for part, ours in self})
 
-    def conflicts(self, other: "Lineage") -> Iterator[tuple[str, Any, Any]]:
+    def conflicts(self, other: Lineage) -> Iterator[tuple[str, Any, Any]]:
         """Each thing that the two disagree on, with this one's value and the other's."""
         for part, ours in self:
             theirs = getattr(other, part)

@@ -30,7 +30,7 @@ class HeldOut:
     @classmethod
     def gather(
         cls, sample: Sample, latents: Latents, model: CausalModel, context: Context
-    ) -> "HeldOut":
+    ) -> HeldOut:
         limit = min(_MOST_ROWS[context.effort], max(1_000, _MOST_CELLS // sample.features))
         rows = np.flatnonzero(latents.unseen)
         rows = rows[some_rows(len(rows), limit, context.rng("diagnostics"))]

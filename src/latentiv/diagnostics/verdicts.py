@@ -100,7 +100,7 @@ class Diagnostics:
             "n/a": "The assumptions behind these estimates could not be checked.",
         }[self.verdict]
 
-    def frame(self) -> "pd.DataFrame":
+    def frame(self) -> pd.DataFrame:
         """One row per check, with `statistic`, `p_value`, `verdict` and `meaning`."""
         import pandas as pd
 

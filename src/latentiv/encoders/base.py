@@ -72,7 +72,7 @@ class Latents:
     terms: tuple[Any, ...] | None = None  # the first stage's, if they were chosen with the encoder
     table: Array | None = None  # the compressed features, if the encoder read those
 
-    def for_checks(self) -> "Latents":
+    def for_checks(self) -> Latents:
         return self if self.held_out is None else Latents(self.held_out, self.unseen, self.error)
 
 

@@ -1,7 +1,5 @@
 """InfoIV's encoders, which learn to tell a row's own instruments from other rows'."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from pydantic import NonNegativeFloat, PositiveInt

@@ -1,7 +1,5 @@
 """From latents back to features: E[X | Z], fitted in closed form so that it serves any encoder."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.spatial.distance import cdist
 

@@ -1,7 +1,5 @@
 """What the papers' encoders share: a perceptron on scaled features, and rows held out from it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 

@@ -41,7 +41,7 @@ class FeatureSupport:
     reach: Array
 
     @classmethod
-    def of(cls, x: Array, z: Array) -> "FeatureSupport":
+    def of(cls, x: Array, z: Array) -> FeatureSupport:
         rng, width = np.random.default_rng(0), x[0].size
         watched = np.arange(width)[some_rows(width, _WATCHED, rng)]
         # At most half of the rows, so that the others show how far a new row may lie.

@@ -1,10 +1,8 @@
 """A fitted model's answers for new rows: read by the schema, returned with the user's labels."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -19,8 +17,8 @@ from latentiv.inputs import annotated, frames, rows
 from latentiv.inputs.features import FeatureSchema
 from latentiv.inputs.schema import NewRows
 
-Values: TypeAlias = np.ndarray | pd.Series
-Given: TypeAlias = Literal["controls"] | None
+type Values = np.ndarray | pd.Series
+type Given = Literal["controls"] | None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """The search for the action whose pessimistic bound is best."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -151,7 +149,7 @@ def _range(column: Covariate, bounds: Mapping[str, Any]) -> _Range:
         return _Range(0.0, 0.0, levels)
     try:
         low, high = np.broadcast_to(np.asarray(bound, dtype=float), 2)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         low = high = np.nan
     if not (np.isfinite([low, high]).all() and low <= high):
         raise InputError(

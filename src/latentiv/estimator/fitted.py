@@ -1,7 +1,5 @@
 """Everything that a fit leaves, which is also what `LatentIV.save` writes."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from latentiv.encoders.identity import IdentityEncoder

@@ -1,7 +1,5 @@
 """`LatentIV`: the stages composed behind a scikit-learn estimator."""
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The settings of a fit, checked in one place for the library, pipelines and command line."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Collection, Mapping

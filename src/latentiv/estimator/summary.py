@@ -1,7 +1,5 @@
 """A fitted model as a regression table, in text and in HTML."""
 
-from __future__ import annotations
-
 from html import escape
 from textwrap import fill
 from typing import Any

@@ -62,7 +62,7 @@ def measure_effects(predictions: Predictions, truth: Truth) -> dict[str, Any]:
     by_shift = [metrics[f"shifted_error_{shift:g}"] for shift in truth.shifts]
     series = {
         "outcome_mse_by_shift": _pairs(
-            shifts, map(mean_squared_error, estimates, (rows.y for rows in samples))
+            shifts, map(mean_squared_error, estimates, (rows.y for rows in samples), strict=True)
         ),
         "effect_error_by_shift": _pairs(shifts, [metrics["effect_error"], *by_shift]),
         "do_curve": _pairs(truth.sweep.a[:, 0], predictions.sweep),

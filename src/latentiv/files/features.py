@@ -1,7 +1,5 @@
 """The features of a table's rows: its own columns, a second file's, or images that it points to."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from pathlib import Path

@@ -68,11 +68,10 @@ def _pixels(place: Place, subject: str) -> np.ndarray:
         tags = stored.getexif()
         bits = content[24] if stored.format == "PNG" else np.max(tags.get(_BITS, 8))
         if bits == 16 and stored.format in ("PNG", "TIFF") and stored.mode in ("RGB", "RGBA"):
-            from imagecodecs import imread  # Pillow would keep only the high byte
+            from imagecodecs import png_decode, tiff_decode  # Pillow keeps only the high byte
 
-            pixels = np.moveaxis(
-                imread(content, codec=stored.format.lower()), 0 if tags.get(_PLANAR) == 2 else 2, 0
-            )
+            decoded = png_decode(content) if stored.format == "PNG" else tiff_decode(content)
+            pixels = np.moveaxis(decoded, 0 if tags.get(_PLANAR) == 2 else 2, 0)
             swap, reverse = _UPRIGHT.get(tags.get(_ORIENTATION, 1), (0, []))
             return np.flip(pixels.swapaxes(1, 1 + swap), tuple(reverse))[
                 : 1 if len(pixels) < 3 else 3

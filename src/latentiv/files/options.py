@@ -67,6 +67,6 @@ class Origin(NamedTuple):
     def attach(self, table: Any, options: ReadOptions) -> Any:
         said = options.date_format, options.missing_values, options.numeric
         known = True, self.untyped, options.decimal or self.decimal, self.usual_decimal
-        table = table.copy(deep=False)  # pandas 2 caches columns with the notes that they had
+        table = table.copy(deep=False)
         table.attrs["latentiv"] = Origin(*known, *said, self.labels)
         return table

@@ -59,7 +59,7 @@ def mean_by_row(
     """Any link, row by row of the reference. `z` is (answers, 1 or reference rows, latents)."""
     points = Points(reference.c[None] if c is None else c[:, None], z=z, v=reference.v[None])
     blocks = [part.term(points) for part in predictor]
-    index = reduce(np.add, map(np.matmul, blocks, (part.coef for part in predictor)))
+    index = reduce(np.add, map(np.matmul, blocks, (part.coef for part in predictor), strict=True))
     derivative = link.derivative(index) * reference.weights
     gain = derivative.sum(1, keepdims=True)
     gradients = [

@@ -52,7 +52,7 @@ class DirectRegression:
     @classmethod
     def fit(
         cls, sample: Sample, chosen: tuple[Term, ...], model: Prediction, support: ActionSupport
-    ) -> "DirectRegression":
+    ) -> DirectRegression:
         """Without `absorbed`, which `absorbing` finds on fewer rows."""
         sd = np.sqrt(model.gain[:, 0] + 1e-12)
         scale = np.sqrt(sample.weights / sample.weights.mean()) / sd
@@ -64,7 +64,7 @@ class DirectRegression:
         covariance = sandwich([stage], residuals[:, None], sample, unseen)
         return cls(chosen, coef, covariance, np.zeros((len(coef), 0)), support)
 
-    def absorbing(self, sample: Sample, model: Prediction) -> "DirectRegression":
+    def absorbing(self, sample: Sample, model: Prediction) -> DirectRegression:
         design, gain = _design(self.chosen, Points(sample.c, sample.a)), model.gain + 1e-300
         absorbed = regress(design, model.answer.gradient / gain, sample.weights * gain[:, 0])
         return replace(self, absorbed=absorbed)

@@ -47,7 +47,7 @@ class LevelEffects:
     action_noise: float = 0.0
 
     @classmethod
-    def of(cls, outcome: OutcomeModel, rows: Rows) -> "LevelEffects":
+    def of(cls, outcome: OutcomeModel, rows: Rows) -> LevelEffects:
         """All but the `arms`."""
         sample, effects = rows.sample, outcome.level_effects
         found, levels = cls(sample.a_table, sample.c_table), sample.c_levels

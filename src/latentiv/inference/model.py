@@ -55,7 +55,7 @@ class CausalModel:
         return self.first_stage.coef.shape[1]
 
     @cached_property
-    def without_errors(self) -> "CausalModel":
+    def without_errors(self) -> CausalModel:
         """The same estimates in a fraction of the time, with NaN for their standard errors."""
         return replace(self, outcome=replace(self.outcome, covariance=None))
 

@@ -38,7 +38,7 @@ class ReferenceSample:
     @classmethod
     def of(
         cls, outcome: OutcomeModel, rows: Rows, rng: np.random.Generator, jointly: bool
-    ) -> "ReferenceSample":
+    ) -> ReferenceSample:
         sample = rows.sample
         weights = sample.weights / sample.weights.sum()
         mean_design = sum(
@@ -50,7 +50,7 @@ class ReferenceSample:
             return every._matched(some_rows(len(rows), KEPT_ROWS, rng))
         return replace(every, guides=_guides(outcome, rows)).thinned(KEPT_ROWS)
 
-    def thinned(self, count: int) -> "ReferenceSample":
+    def thinned(self, count: int) -> ReferenceSample:
         if len(self.v) <= count:
             return self
         if self.guides is not None:
@@ -69,7 +69,7 @@ class ReferenceSample:
         distance = np.maximum(np.linalg.norm(v @ white, axis=1), edge)
         return np.asarray((v * grad_v).sum(1) * (1 - edge / (distance + 1e-300)))
 
-    def _calibrated(self, guides: Array, count: int) -> "ReferenceSample":
+    def _calibrated(self, guides: Array, count: int) -> ReferenceSample:
         """A systematic sample in proportion to the guides, with regression weights.
 
         Those match the means of the guides, and V's moments (Deville and Särndal 1992).
@@ -90,7 +90,7 @@ class ReferenceSample:
         thin = replace(self, v=self.v[kept], c=self.c[kept], guides=guides[kept])
         return replace(thin, weights=weights / weights.sum())
 
-    def _matched(self, kept: Array | slice) -> "ReferenceSample":
+    def _matched(self, kept: Array | slice) -> ReferenceSample:
         """Some rows, moved to match the moments of all, which removes most of their noise."""
         weights, dim = self.weights[kept] / self.weights[kept].sum(), self.v.shape[1]
         every = np.hstack([self.v, self.c])

@@ -50,7 +50,7 @@ class Linearised:
     direct: Array | None = None
 
     @classmethod
-    def exact(cls, value: Array) -> "Linearised":
+    def exact(cls, value: Array) -> Linearised:
         """Answers whose errors nobody asked for."""
         return cls(value, np.zeros((len(value), 0)), np.zeros((len(value), 0)))
 
@@ -89,7 +89,7 @@ class VarianceComponents:
         every: Rows,
         canonical: Canonical,
         error: Array | None,
-    ) -> "VarianceComponents":
+    ) -> VarianceComponents:
         axes, error = canonical.axes, _bounded_error(error, canonical)
         centre = np.average(every.z, 0, every.sample.weights)
         rows = every.take(some_rows(len(every), _MOST_ROWS, np.random.default_rng(0)))

@@ -46,7 +46,7 @@ class RatioErrors:
     spare: int
 
     @classmethod
-    def joined(cls, parts: list["RatioErrors"]) -> "RatioErrors":
+    def joined(cls, parts: list[RatioErrors]) -> RatioErrors:
         names = [field.name for field in fields(cls)][:-1]
         columns = (np.concatenate([getattr(part, name) for part in parts]) for name in names)
         return cls(*columns, parts[0].spare)  # type: ignore[call-arg, arg-type]
@@ -114,7 +114,7 @@ class SlopeErrors:
     @classmethod
     def of(
         cls, outcome: OutcomeModel, first_stage: FirstStage, rows: Rows, canonical: Canonical
-    ) -> "SlopeErrors":
+    ) -> SlopeErrors:
         assert outcome.covariance is not None
         sample, weak = expanded(rows.sample, first_stage.chosen), slice(-_WEAKEST, None)
         predictor = outcome.predictor(rows.z.shape[1], rows.sample.c.shape[1])

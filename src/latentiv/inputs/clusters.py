@@ -1,7 +1,5 @@
 """Cluster labels as codes, and the clusterings from which no interval can be had."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

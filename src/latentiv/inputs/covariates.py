@@ -1,7 +1,5 @@
 """Instruments and controls: categories become indicators, and redundant columns are dropped."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The features X: tables, sparse matrices, images and image files, read without needless copies."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 import numpy as np

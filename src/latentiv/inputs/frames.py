@@ -1,7 +1,5 @@
 """Whatever a user passes for one role, as a table with names."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -44,7 +42,7 @@ def labelled(data: Any, role: str) -> pd.DataFrame | pd.Series | None:
 
 def row_labels(data: Any) -> pd.Index | None:
     if annotated.is_anndata(data):
-        return pd.Index(data.obs_names)
+        return data.obs_names.astype(str)
     return data.index if isinstance(data, pd.DataFrame | pd.Series) else None
 
 
@@ -92,9 +90,7 @@ def as_table(data: Any, role: str, prefix: str) -> pd.DataFrame:
     elif isinstance(table, pd.Series):
         table = table.to_frame(f"{prefix}0" if table.name is None else table.name)
     limits.ROWS.check(len(table), role)
-    table = table.copy(deep=False)  # before pandas 3, `set_axis` copies the values
-    table.columns = pd.Index(unique_names(table.columns))
-    return table
+    return table.set_axis(pd.Index(unique_names(table.columns)), axis="columns")
 
 
 def as_column(data: Any, role: str) -> pd.Series:

@@ -3,8 +3,6 @@
 One is enough to decide a least-squares line. What it stands for only the user knows.
 """
 
-from __future__ import annotations
-
 import re
 from itertools import pairwise
 

@@ -1,7 +1,5 @@
 """Scaling columns, and finding those that add nothing to the ones before them."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from latentiv.linalg import independent, regress, residualise

@@ -4,8 +4,6 @@ What could be taken in two ways is refused. A DataFrame gets more trust than a t
 whoever built it could have given it numbers, or NaN for a missing label.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NoReturn
 

@@ -1,7 +1,5 @@
 """Lining up the rows of several inputs, and finding their missing values."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 

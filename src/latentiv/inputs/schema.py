@@ -1,7 +1,5 @@
 """What a fit learned about the user's columns, and how new rows are read with it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

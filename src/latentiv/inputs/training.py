@@ -1,7 +1,5 @@
 """Checking and encoding the inputs of a fit, before any training."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace

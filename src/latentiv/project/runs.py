@@ -25,7 +25,7 @@ _PACKAGE = Path(__file__).parents[1]
 class Run:
     """The catalog entries that a finished run read and wrote, each at the run's own version."""
 
-    entries: Mapping[str, "AtomicDataset[Any]"]
+    entries: Mapping[str, AtomicDataset[Any]]
 
     @property
     def version(self) -> str:

@@ -130,7 +130,7 @@ def _this_thread() -> tuple[int, int]:
     return os.getpid(), threading.get_ident()
 
 
-def _log_entry(run: "TrackedRun", kind: str, path: Path) -> None:
+def _log_entry(run: TrackedRun, kind: str, path: Path) -> None:
     match kind:
         case "metrics":
             # Numbers become metrics and verdicts tags, so both are columns in the table of runs.

@@ -1,7 +1,5 @@
 """The numbers behind the figures: the outcome against each action, and what latents stand for."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The report: one HTML file with no scripts and no outside resources, which opens anywhere."""
 
-from __future__ import annotations
-
 import base64
 import json
 import math

@@ -1,7 +1,5 @@
 """Matplotlib figures of a fitted model."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The random functions of a world's equations."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 

@@ -1,7 +1,5 @@
 """How close a fitted model comes to a simulated world's truth."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable
 from typing import Any, Protocol

@@ -1,7 +1,5 @@
 """A perturbation screen: guides move a few programmes, which show in sparse counts of genes."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

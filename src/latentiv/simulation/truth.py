@@ -1,7 +1,5 @@
 """A simulated data set, split into what an estimator may see and what scores it."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from latentiv.records import record

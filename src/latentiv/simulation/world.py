@@ -1,7 +1,5 @@
 """One draw of a design's matrices and functions, from which any number of rows can be sampled."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.random import Generator
 from scipy.special import ndtr

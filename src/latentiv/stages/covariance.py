@@ -71,7 +71,7 @@ class Covariance:
     floors: tuple[Array, ...] = ()
     freedom: tuple[Freedom, ...] = ()
 
-    def plus(self, added: Array) -> "Covariance":
+    def plus(self, added: Array) -> Covariance:
         """With `added` on the leading coefficients."""
         added = np.pad(added, (0, len(self.matrix) - len(added)))
         matrix, *floors = (each + added for each in (self.matrix, *self.floors))
@@ -90,7 +90,7 @@ class Covariance:
                 doubt += share * np.sqrt(stage.inverse(own))
                 shares += share
         # Where the stages' errors cancel, their doubts do too.
-        return Variance(value, doubt * np.minimum(value / (shares + 1e-300), 1.0))
+        return Variance(value, doubt * (np.minimum(value, shares) / (shares + 1e-300)))
 
     def of(self, gradient: Array) -> Array:
         """The covariance of a few combinations."""

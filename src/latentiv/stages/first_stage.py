@@ -52,7 +52,7 @@ class FirstStage:
     searched: bool = False
 
     @classmethod
-    def fit(cls, z: Array, sample: Sample, chosen: tuple[Term, ...] | None = None) -> "FirstStage":
+    def fit(cls, z: Array, sample: Sample, chosen: tuple[Term, ...] | None = None) -> FirstStage:
         mean = np.average(z, 0, sample.weights)
         coef = regress(expanded(sample, chosen or ()).exogenous, z - mean, sample.weights)
         coef[-1] += mean

@@ -23,7 +23,7 @@ class Influence(NamedTuple):
     in_coefficients: Array
 
     @classmethod
-    def of(cls, white: Array) -> "Influence":
+    def of(cls, white: Array) -> Influence:
         is_tall = len(white) > white.shape[1]
         narrow = white if is_tall else white.T
         values, vectors = np.linalg.eigh(narrow.T @ narrow)

@@ -1,7 +1,5 @@
 """The papers' second stages. A network's last hidden layer is the outcome model's basis."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -94,7 +92,7 @@ class Naive(NeuralStage):
 
 def _outcome_model(regression: Regression, scalers: list[Scaler], units: Scaler) -> OutcomeModel:
     networks = [regression.network.export(copy) for copy in range(len(scalers))]
-    effect, control, *_ = *map(NetworkBasis, scalers, networks), EmptyBasis()
+    effect, control, *_ = *map(NetworkBasis, scalers, networks, strict=True), EmptyBasis()
     last_layers = [network.weights[-1][:, 0] for network in networks]
     constant = sum(network.biases[-1] for network in networks)
     control_coef = regression.control_coef.numpy(force=True)

@@ -88,7 +88,7 @@ class RandomFeatureBasis(Basis):
     groups: list[RandomFeatures]
 
     @classmethod
-    def lines(cls, mean: Array, axes: Array) -> "RandomFeatureBasis":
+    def lines(cls, mean: Array, axes: Array) -> RandomFeatureBasis:
         return cls(mean, [RandomFeatures("line", axes, np.zeros(0), np.zeros(0))])
 
     @property
@@ -113,7 +113,7 @@ class RandomFeatureBasis(Basis):
     def average(self, centres: Array, shifts: Array, weights: Array) -> Array:
         return np.hstack([g.average(centres - self.mean, shifts, weights) for g in self.groups])
 
-    def only(self, kept: Array) -> "RandomFeatureBasis":
+    def only(self, kept: Array) -> RandomFeatureBasis:
         """The basis of the groups marked in `kept`."""
         return RandomFeatureBasis(self.mean, [self.groups[index] for index in np.flatnonzero(kept)])
 

@@ -19,7 +19,7 @@ class Canonical(NamedTuple):
     gradient: Array
 
     @classmethod
-    def of(cls, z: Array, sample: Sample) -> "Canonical":
+    def of(cls, z: Array, sample: Sample) -> Canonical:
         weights = sample.weights
         free, a = (residualise(values, sample.c, weights) for values in (z, sample.a))
         scale, of_a = free.std(0), gram(a, a, weights)

@@ -38,7 +38,7 @@ class Spline(Basis):
     reach: float = 0.25
 
     @classmethod
-    def of(cls, points: Array, column: int, level: int) -> "Spline":
+    def of(cls, points: Array, column: int, level: int) -> Spline:
         """Knots at quantiles of the distinct values, so that a common value doesn't take all."""
         degree, pieces = LEVELS[level]
         values = np.unique(points[:, column])

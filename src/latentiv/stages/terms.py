@@ -28,7 +28,7 @@ class Points:
     z: Array | None = None
     v: Array | None = None
     averaged: bool = False
-    level_means: Callable[["Term"], Array] | None = None
+    level_means: Callable[[Term], Array] | None = None
 
     def __getitem__(self, source: Source) -> Array:
         return getattr(self, source)
@@ -129,7 +129,7 @@ class Rows:
     v: Array
 
     @classmethod
-    def of(cls, sample: Sample, z: Array | None = None, v: Array | None = None) -> "Rows":
+    def of(cls, sample: Sample, z: Array | None = None, v: Array | None = None) -> Rows:
         nothing = sample.a[:, :0]
         z, v = (nothing if values is None else values for values in (z, v))
         return cls(replace(sample, x=nothing), z, v)
@@ -137,16 +137,16 @@ class Rows:
     def __len__(self) -> int:
         return len(self.z)
 
-    def take(self, rows: Array | slice) -> "Rows":
+    def take(self, rows: Array | slice) -> Rows:
         return Rows(self.sample.take(rows), self.z[rows], self.v[rows])
 
-    def some(self, limit: int, rng: np.random.Generator) -> "Rows":
+    def some(self, limit: int, rng: np.random.Generator) -> Rows:
         return self if len(self) <= limit else self.take(self.sample.some(limit, rng))
 
     def points(self, rows: Array | slice = slice(None)) -> Points:
         return Points(self.sample.c[rows], self.sample.a[rows], self.z[rows], self.v[rows])
 
-    def within(self) -> "Rows":
+    def within(self) -> Rows:
         """The rows on which a fit is that with an indicator for each absorbed level."""
         sample = self.sample
         if sample.c_levels is None:
@@ -194,7 +194,7 @@ class LinearPredictor:
     def __init__(self, terms: Sequence[Term], coef: Array, example: Points) -> None:
         self.terms, self.coef = terms, coef
         ends = np.cumsum([term(example).shape[-1] for term in terms])
-        places = map(slice, [0, *ends[:-1]], ends)
+        places = map(slice, [0, *ends[:-1]], ends, strict=False)
         self._parts = [Part(term, at, coef[at]) for term, at in zip(terms, places, strict=True)]
 
     def __iter__(self) -> Iterator[Part]:

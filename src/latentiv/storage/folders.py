@@ -5,8 +5,6 @@ file and then replaces the JSON in one step, so a reader sees the old record or 
 whenever the writer is killed. Other files in the folder are never touched.
 """
 
-from __future__ import annotations
-
 import json
 import re
 import secrets
@@ -66,7 +64,7 @@ def _save(tree: Any, arrays: dict[str, np.ndarray], folder: Place) -> None:
 def _load(folder: Place) -> Any:
     try:
         (folder / MANIFEST).stat()  # `is_file` would also say no for a store that refuses us
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         inner = f" Did you mean {folder / 'model'}?" if (folder / "model").is_dir() else ""
         raise InputError(
             f"{folder} is not a saved latentiv model: it has no {MANIFEST}.{inner}"

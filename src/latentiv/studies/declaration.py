@@ -118,7 +118,7 @@ class Study(_Section):
         self._worlds()
         return self
 
-    def roughly(self) -> "Study":
+    def roughly(self) -> Study:
         """The same study with fewer rows, epochs and repetitions."""
         changes = {"effort": "quick", "epoch_share": self.quick.epoch_share}
         return self.model_copy(

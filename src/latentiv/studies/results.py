@@ -34,7 +34,7 @@ class Results:
         for cell in cells:
             try:
                 found[cell.key] = json.loads(self._path(cell).read_bytes())
-            except (FileNotFoundError, ValueError):
+            except FileNotFoundError, ValueError:
                 continue
         return found
 

@@ -115,7 +115,7 @@ def _write_failures(failures: dict[str, Failure], path: Path) -> list[Path]:
 
 def _compute(
     cells: list[Cell], folder: Path, scheduler: str | None, workers: int | None
-) -> Generator[tuple[Cell, Result | Failure], None, None]:
+) -> Generator[tuple[Cell, Result | Failure]]:
     if not cells:
         return
     with connect(scheduler, workers) as client:

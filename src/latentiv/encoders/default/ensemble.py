@@ -24,7 +24,7 @@ class Member:
 
     def then(
         self, matrix: Array, added: Array | float = 0.0, offset: Array | float = 0.0
-    ) -> "Member":
+    ) -> Member:
         """The member whose output is `self(x) @ matrix + x @ added + offset`."""
         linear, residual = (
             replace(

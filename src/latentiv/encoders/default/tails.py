@@ -5,7 +5,7 @@ A radial stretch is chosen by the exact likelihood of Z = M A + V, Jacobian incl
 a stretch of its own, so that a V with long or lopsided tails is not blamed on the encoder.
 """
 
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.optimize import minimize
@@ -18,7 +18,6 @@ from latentiv.records import record
 if TYPE_CHECKING:
     from torch import Tensor
 
-Points = TypeVar("Points", Array, "Tensor")
 
 # The quantiles of the length at which a further stretch sets in.
 _KNOTS, _KNOTS_OF_V = np.array([0.3, 0.8, 0.97]), np.array([0.1, 0.6])
@@ -50,11 +49,11 @@ class Stretch:
         return self.mean + (z - self.mean) * factor * (inside + self.trust * (1 - inside))
 
 
-def _length(points: Points) -> Points:
+def _length[Points: (Array, "Tensor")](points: Points) -> Points:
     return ((points * points).sum(-1)[..., None] + 1e-12) ** 0.5
 
 
-def _log_factor(
+def _log_factor[Points: (Array, "Tensor")](
     direction: Points, length: Points, knots: Points, coef: Points, onset: float
 ) -> Points:
     """The log of the stretch: a smooth step past each knot, of a height linear in the direction."""
@@ -83,7 +82,7 @@ def fit_stretch(z: Array, sample: Sample, steps: int) -> Stretch:
     basis = tensor(exogenous @ whitener(gram(exogenous, exogenous, sample.weights)))
     weights = tensor(sample.weights / sample.weights.sum())
 
-    def stretched(points: "Tensor", knots: Array, coef: "Tensor") -> tuple["Tensor", "Tensor"]:
+    def stretched(points: Tensor, knots: Array, coef: Tensor) -> tuple[Tensor, Tensor]:
         """The image, and the mean log Jacobian, which stays finite where a trial step folds."""
         direction = points / _length(points)
         length = _length(points).requires_grad_()  # its own node, so that the direction stays fixed
@@ -92,7 +91,7 @@ def fit_stretch(z: Array, sample: Sample, steps: int) -> Stretch:
         radial = softplus(1 + length * derivative, beta=10) + 1e-9
         return points * log_factor.exp(), weights @ (dim * log_factor + radial.log())[:, 0]
 
-    def standardised(points: "Tensor") -> tuple["Tensor", "Tensor"]:
+    def standardised(points: Tensor) -> tuple[Tensor, Tensor]:
         """Centred points with unit covariance, and the log Jacobian of that map."""
         covariance = points.T @ (points * weights[:, None])
         root = torch.linalg.cholesky(covariance + 1e-4 * torch.diag(1 + covariance.diag()))

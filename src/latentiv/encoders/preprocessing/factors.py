@@ -28,7 +28,7 @@ class Factors:
     outlier_sd: float
 
     @classmethod
-    def fit(cls, values: Array, rng: np.random.Generator) -> "Factors":
+    def fit(cls, values: Array, rng: np.random.Generator) -> Factors:
         mean = values.mean(0, dtype=float)
         centred = values - mean.astype(values.dtype)
         rows, width = centred.shape

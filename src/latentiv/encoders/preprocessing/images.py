@@ -34,7 +34,7 @@ class Pixels:
     channels: Scaler
 
     @classmethod
-    def fit(cls, images: Array) -> "Pixels":
+    def fit(cls, images: Array) -> Pixels:
         sides = np.array(images.shape[2:]) * min(1, LONGEST_SIDE / max(images.shape[2:]))
         unit = 2 ** convolution.halvings(sides.tolist())
         shape = tuple(int(unit * max(round(side / unit), 1)) for side in sides)

@@ -80,7 +80,7 @@ def reduce_features(
     for block in blocks:
         scaled = columns(few.x[block])
         values[block] = np.nan_to_num(scaled.clip(-limit, limit))
-        outside += (~(np.abs(scaled) <= limit)).sum()
+        outside += int((~(np.abs(scaled) <= limit)).sum())
     factors = Factors.fit(values, rng)
     if not len(factors.variances):
         raise NotIdentifiedError("Every feature is constant, so the instruments move nothing.")

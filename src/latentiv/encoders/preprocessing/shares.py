@@ -31,7 +31,7 @@ class Shares:
     depth: float
 
     @classmethod
-    def of(cls, x: Block) -> "Shares | None":
+    def of(cls, x: Block) -> Shares | None:
         """None unless these rows are amounts out of a total."""
         if x.ndim != 2 or x.shape[1] < _FEWEST_COLUMNS or (kind := _kind_of(x)) is None:
             return None

@@ -48,12 +48,12 @@ class Shape:
         curve = _place(self.curved) if self.curved else ()
         return set(self.sources) != {"c"}, len(places), self.level > 0, places, curve, self.level
 
-    def covers(self, other: "Shape") -> bool:
+    def covers(self, other: Shape) -> bool:
         return (self.lines, self.curved) == (other.lines, other.curved) and (
             self.level >= other.level
         )
 
-    def parts(self) -> Iterator["Shape"]:
+    def parts(self) -> Iterator[Shape]:
         """Itself and the terms without which it would depend on where zero lies; no plain lines."""
         for size in range(len(self.variables) + 1):
             for some in map(frozenset, combinations(self.variables, size)):
