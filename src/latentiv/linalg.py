@@ -6,22 +6,42 @@ import numpy as np
 
 Array = np.ndarray
 
+_FEW_COLUMNS = 8
+
 
 def gram(left: Array, right: Array, weights: Array) -> Array:
     """The weighted mean of the outer products of the rows."""
+    if len(weights) and (weights == weights[0]).all():  # which spares a weighted copy
+        return left.astype(float, copy=False).T @ right / len(weights)
     return left.T @ (right * (weights / weights.sum())[:, None])
 
 
 def regress(design: Array, targets: Array, weights: Array) -> Array:
     """Weighted least-squares coefficients, (design columns, target columns)."""
-    weighted = design * (weights / weights.sum())[:, None]
-    return np.linalg.lstsq(weighted.T @ design, weighted.T @ targets, rcond=1e-13)[0]
+    moments = gram(targets, design, weights).T
+    return np.linalg.lstsq(gram(design, design, weights), moments, rcond=1e-13)[0]
 
 
 def residualise(values: Array, controls: Array, weights: Array) -> Array:
     """What is left of `values` after regression on `controls` and a constant."""
-    design = np.column_stack([controls, np.ones(len(values))])
+    design = side_by_side(controls, np.ones((len(values), 1)))
     return values - design @ regress(design, values, weights)
+
+
+def side_by_side(*blocks: Array) -> Array:
+    """`hstack`. A few columns are laid out one after another, which NumPy runs through faster."""
+    width = sum(block.shape[1] for block in blocks)
+    if width > _FEW_COLUMNS:
+        return np.hstack(blocks)
+    joined = np.empty((len(blocks[0]), width), np.result_type(*blocks), order="F")
+    return np.concatenate(blocks, 1, out=joined)
+
+
+def rows_of(values: Array, rows: Array | slice) -> Array:
+    """`values[rows]` for a slice or row numbers, which `take` finds faster in a few columns."""
+    if isinstance(rows, slice):
+        return values[rows]
+    return values.T.take(rows, -1).T if values.flags.f_contiguous else values.take(rows, 0)
 
 
 def whitener(covariance: Array, floor: float = 1e-12) -> Array:

@@ -211,7 +211,7 @@ def some_rows(rows: int, limit: int, rng: np.random.Generator) -> Array | slice:
 
 def chunks(rows: int, width: int) -> list[slice]:
     """Slices that cover `rows`, each small enough for a block of `width` columns to stay cheap."""
-    size = max(64, 2**21 // max(width, 1))
+    size = max(64, 2**21 // max(width, 64))
     return [slice(start, start + size) for start in range(0, max(rows, 1), size)]
 
 
@@ -223,6 +223,12 @@ def sums_of_products(columns: Callable[[slice], Array], weights: Array) -> Array
         scaled = columns(block) * np.sqrt(weights[block, None])
         sums += scaled.T @ scaled
     return sums
+
+
+def in_runs(codes: Array) -> Array:
+    """A stable `argsort` of codes in linear time, since SciPy transposes by a counting sort."""
+    members = np.ones(len(codes), bool), codes, np.arange(len(codes) + 1)
+    return np.asarray(sparse.csr_array(members).tocsc().indices, np.intp)
 
 
 def crossing(first: Array, second: Array) -> Array:

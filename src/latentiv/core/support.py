@@ -31,9 +31,9 @@ class ActionSupport:
         if not a.size:
             return cls(np.zeros((0, 0)), 0.0, np.zeros((0, 0)), np.zeros(0), np.zeros(0))
         whitening = whitener(gram(a, a, weights))
-        blocks = chunks(len(a), 16 * (a.shape[1] + OBLIQUE_DIRECTIONS))
+        blocks = chunks(len(a), a.shape[1] + OBLIQUE_DIRECTIONS)
         radii = np.concatenate([np.linalg.norm(a[rows] @ whitening, axis=1) for rows in blocks])
-        count = min(OBLIQUE_DIRECTIONS, int(np.count_nonzero(radii)))
+        count = min(OBLIQUE_DIRECTIONS if a.shape[1] > 1 else 1, int(np.count_nonzero(radii)))
         outermost = np.argpartition(radii, -count)[-count:]
         directions = whitening @ (a[outermost] @ whitening / radii[outermost, None]).T
         reaches = (_reach(a[rows], directions) for rows in blocks)
@@ -53,4 +53,4 @@ class ActionSupport:
 
 
 def _reach(a: Array, directions: Array) -> Array:
-    return np.hstack([a, a @ directions])
+    return np.vstack([a.T, directions.T @ a.T]).T

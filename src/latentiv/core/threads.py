@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from latentiv.core.sample import Sample
 
 _SMALL_ROWS, _SMALL_CELLS = 50_000, 5_000_000
+_NARROW = 8  # columns, whose products wait for the memory at any length
 
 
 def sparing_threads[**P, T](stage: Callable[P, T]) -> Callable[P, T]:
@@ -22,6 +23,7 @@ def sparing_threads[**P, T](stage: Callable[P, T]) -> Callable[P, T]:
         sample = next(given for given in (*args, *kwargs.values()) if isinstance(given, Sample))
         cells = len(sample) * sample.features + sample.c.size
         small = len(sample) <= _SMALL_ROWS and cells <= _SMALL_CELLS
+        small |= sample.features + sample.exogenous_width <= _NARROW
         with threadpool_limits(1 if small else None, "blas"):
             return stage(*args, **kwargs)
 

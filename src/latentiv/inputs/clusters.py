@@ -24,7 +24,7 @@ def cluster_codes(table: pd.DataFrame) -> list[np.ndarray]:
             f"There are {count} clusters, and at least {limits.FEWEST_CLUSTERS} are needed. "
             "Pass a few batches as `controls`, or split a time series into more blocks."
         )
-    return ways[:1] if crossing(ways[0], ways[-1]).max() == ways[-1].max() else ways
+    return ways[:1] if len(ways) == 2 and crossing(*ways).max() == ways[1].max() else ways
 
 
 def with_small_levels_as_clusters(sample: Sample) -> Sample:
@@ -49,8 +49,9 @@ def refuse_lone_cluster(sample: Sample, table: pd.DataFrame) -> None:
         codes, names = pd.factorize(column)
         largest = np.bincount(codes, leverage).argmax()
         others = codes != largest
-        left = residualise(a[others], sample.c[others], sample.weights[others])
-        if np.trace(gram(left, left, sample.weights[others])) < _NOTHING:
+        weights = sample.weights * others
+        left = residualise(a, sample.c, weights)
+        if np.trace(gram(left, left, weights)) < _NOTHING:
             raise InputError(
                 f"Of the {len(names):,} clusters, only {names.tolist()[largest]!r} differs in its "
                 "instruments, so its own shock cannot be told from an effect. At least two "

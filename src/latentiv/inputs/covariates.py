@@ -295,7 +295,9 @@ def category_codes(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
     """Codes, and the levels that occur: in a categorical's own order, otherwise sorted."""
     ordered = isinstance(column.dtype, pd.CategoricalDtype)
     codes, found = pd.factorize(column, sort=ordered)
-    merged, levels = pd.factorize(pd.Index([level_name(x) for x in found]), sort=not ordered)
+    merged, levels = pd.factorize(
+        pd.Index([level_name(x) for x in found.tolist()]), sort=not ordered
+    )
     return merged[codes], tuple(levels)
 
 

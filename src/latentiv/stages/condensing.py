@@ -13,7 +13,7 @@ from scipy.linalg import eigvals
 from latentiv.core.level_scores import level_scores
 from latentiv.core.levels import lies_in_one
 from latentiv.core.sample import Array, Sample
-from latentiv.linalg import gram, independent, residualise
+from latentiv.linalg import gram, independent, residualise, side_by_side
 from latentiv.stages.first_stage import expanded
 from latentiv.stages.leverage import HIDDEN
 from latentiv.stages.outcome import OutcomeModel
@@ -75,10 +75,10 @@ def _with_level_means(sample: Sample, z: Array, terms: tuple[Term, ...]) -> Samp
     levels, wide = sample.c_levels, expanded(sample, terms)
     assert levels is not None
     weights = sample.weights / sample.weights.sum()
-    values = np.hstack([wide.c, wide.a, z / z.std(0)])
+    values = side_by_side(wide.c, wide.a, z / z.std(0))
     table = levels.effects(values - weights @ values)
     means, own = table(levels.codes), wide.c.shape[1]
-    both = np.hstack([values[:, :own] - weights @ wide.c, means])
+    both = side_by_side(values[:, :own] - weights @ wide.c, means)
     products = gram(both, both, weights)
     kept = np.flatnonzero(independent(products, _OWN_VARIANCE)[own:])
     scaling = np.eye(table.width)[:, kept] / np.sqrt(np.diag(products)[own + kept])
@@ -87,7 +87,7 @@ def _with_level_means(sample: Sample, z: Array, terms: tuple[Term, ...]) -> Samp
     inflation = 1 / (1 - np.minimum(leverage, HIDDEN))
     return replace(
         sample,
-        c=np.hstack([sample.c, means @ scaling]),
+        c=side_by_side(sample.c, means @ scaling),
         c_table=table.mapped(scaling),
         inflation=inflation if sample.inflation is None else inflation * sample.inflation,
     )

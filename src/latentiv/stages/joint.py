@@ -3,7 +3,7 @@
 import numpy as np
 
 from latentiv.core.sample import Array, Sample, chunks, sums_of_products
-from latentiv.linalg import inverse_root
+from latentiv.linalg import inverse_root, rows_of
 from latentiv.stages.bases import difference_step
 from latentiv.stages.covariance import Covariance
 from latentiv.stages.first_stage import FirstStage
@@ -69,7 +69,7 @@ def first_equations(first_stage: FirstStage, sample: Sample) -> Stage:
     weights = sample.weights / sample.weights.mean()
 
     def design(rows: Array | slice) -> Array:
-        return first_stage.design(sample.a[rows], sample.c[rows])
+        return first_stage.design(rows_of(sample.a, rows), rows_of(sample.c, rows))
 
     def at(rows: Array) -> Equations:
         scaled = design(rows) * np.sqrt(weights[rows, None])

@@ -45,7 +45,7 @@ class Influence(NamedTuple):
 
 def restoring_factor(leverages: Array) -> Array:
     """What gives a residual its error's variance back. For single rows this is HC2."""
-    return np.where(leverages > HIDDEN, 1.0, (1 - leverages.clip(0, HIDDEN)) ** -0.5)
+    return np.where(leverages > HIDDEN, 1.0, 1 / np.sqrt(1 - leverages.clip(0, HIDDEN)))
 
 
 class Noise:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag, orth
 
-from latentiv.core.sample import Array, Sample, chunks, cluster_sums, crossing
-from latentiv.linalg import inverse_root, root
+from latentiv.core.sample import Array, Sample, chunks, cluster_sums, crossing, in_runs
+from latentiv.linalg import inverse_root, root, rows_of, side_by_side
 from latentiv.stages.covariance import Covariance, Freedom
 from latentiv.stages.leverage import HIDDEN, NEGLIGIBLE, Influence, Noise, restoring_factor
 
@@ -76,7 +76,7 @@ def least_squares(design: Array, targets: Array, sample: Sample) -> tuple[Array,
 
 def regression_stage(scaled: Array) -> Stage:
     def at(rows: Array) -> Equations:
-        design = scaled[rows]
+        design = rows_of(scaled, rows)
         return Equations(design, lambda some, residuals: design[some] * residuals)
 
     information = scaled.T @ scaled
@@ -146,10 +146,12 @@ class _Pass:
 
     def _of_block(self, rows: Array) -> Array:
         equations = [stage.at(rows) for stage in self.stages]
-        whites = [e.design @ stage.root for e, stage in zip(equations, self.stages, strict=True)]
+        whites = [
+            (stage.root.T @ e.design.T).T for e, stage in zip(equations, self.stages, strict=True)
+        ]
         leverages = np.stack([np.einsum("ij,ij->i", white, white) for white in whites])
-        residuals, scale = self.residuals[rows], self.scale[rows]
-        restored = residuals * restoring_factor(leverages)[:, :, None]
+        residuals, scale = rows_of(self.residuals, rows), self.scale[rows]
+        restored = (np.ascontiguousarray(residuals.T) * restoring_factor(leverages)[:, None]).mT
 
         labels = None if self.labels is None else self.labels[rows]
         starts = np.flatnonzero(np.diff(rows if labels is None else labels, prepend=-1))
@@ -216,7 +218,7 @@ class _Pass:
         rows = np.arange(len(self.residuals))
         starts = np.array([block.start for block in chunks(len(rows), self.width)])
         if self.labels is not None:
-            rows = np.argsort(self.labels, kind="stable")
+            rows = in_runs(self.labels)
             ordered = self.labels[rows]
             starts = np.unique(np.searchsorted(ordered, ordered[starts]))
         yield from np.split(rows, starts[1:])

@@ -10,6 +10,7 @@ import numpy as np
 from latentiv.core.layers import Scaler
 from latentiv.core.levels import LevelTable
 from latentiv.core.sample import Array, Sample, Source
+from latentiv.linalg import rows_of, side_by_side
 from latentiv.records import record
 from latentiv.stages.bases import Basis, Coordinates
 
@@ -117,7 +118,7 @@ def products(left: Array, right: Array) -> Array:
 
 
 def design_of(terms: Sequence[Term], points: Points) -> Array:
-    return np.hstack([term(points) for term in terms])
+    return side_by_side(*(term(points) for term in terms))
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ class Rows:
         return self if len(self) <= limit else self.take(self.sample.some(limit, rng))
 
     def points(self, rows: Array | slice = slice(None)) -> Points:
-        return Points(self.sample.c[rows], self.sample.a[rows], self.z[rows], self.v[rows])
+        return Points(*(rows_of(v, rows) for v in (self.sample.c, self.sample.a, self.z, self.v)))
 
     def within(self) -> Rows:
         """The rows on which a fit is that with an indicator for each absorbed level."""
