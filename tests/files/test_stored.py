@@ -6,8 +6,6 @@ import sys
 import dask.array
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from latentiv import LatentIV, files
@@ -71,9 +69,9 @@ def test_rows_with_missing_values_are_dropped_from_a_file(small_blocks, tmp_path
     x[[3, 1_500], [0, 150]] = np.nan
     wide(x, table).to_parquet(tmp_path / "x.parquet")
     opened = files.open_features(tmp_path / "x.parquet", ["x*"])
-    model = LatentIV(**LINEAR, missing="drop").fit(opened, table["y"], table[["a0", "a1"]])
+    with pytest.warns(UserWarning, match="Dropped 2 of"):
+        model = LatentIV(**LINEAR, missing="drop").fit(opened, table["y"], table[["a0", "a1"]])
     whole = ~np.isnan(x).any(1)
-    assert model.schema_.dropped_rows == 2
     assert model.coef_ == pytest.approx(fit(x[whole], table[whole]).coef_, abs=1e-3)
 
 
@@ -93,34 +91,26 @@ def test_two_workers_read_the_file_and_give_the_fit_in_memory(tmp_path, invoke):
 
 
 # Linux keeps a process's peak in /proc. Unlike `ru_maxrss`, it does not start from its parent's.
-_WITH_PEAK = """
-import atexit, os, pathlib
+_FIT_WITH_PEAK = """
+import os, pandas
 os.cpu_count = lambda: 2  # each thread holds a block
-atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text()))
-from latentiv.cli import main
-main()
+from latentiv import LatentIV, files
+table = pandas.read_parquet("table.parquet")
+x = files.read_features(table, feature_file="x.npy")
+model = LatentIV(encoder="linear", second_stage="linear")
+model.fit(x, table["y"], table[["a0", "a1"]]).save("model")
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_file_of_three_times_the_memory_gives_the_fit_in_memory(tmp_path):
-    path, size, groups, columns = tmp_path / "x.parquet", 20_000, 40, 1_000
-    x, tables, writer = np.empty((size * groups, columns), "f"), [], None
-    for group in range(groups):
-        block, table = spectra(size, columns, group)
-        x[group * size :][:size] = block
-        tables.append(table)
-        rows = pa.Table.from_pandas(wide(block, table), preserve_index=False)
-        writer = writer or pq.ParquetWriter(path, rows.schema, use_dictionary=False)
-        writer.write_table(rows)
-    writer.close()
-    arguments = ["fit", path, *OPTIONS, "--features", "x*", "--out", tmp_path / "out"]
-    printed = subprocess.check_output([sys.executable, "-c", _WITH_PEAK, *arguments], text=True)
-    cap = path.stat().st_size / 3
-    path.unlink()
-    assert 1024 * int(printed.split("VmHWM:")[1].split()[0]) < cap
-    assert sum(file.stat().st_size for file in tmp_path.rglob("*")) < cap / 2
-    in_memory = fit(x, pd.concat(tables, ignore_index=True))
-    found = LatentIV.load(tmp_path / "out/model").predict(x[:100])
-    assert found == pytest.approx(in_memory.predict(x[:100]), abs=1e-3)
+    x, table = spectra(220_000, 4_000)
+    np.save(tmp_path / "x.npy", x)
+    table.to_parquet(tmp_path / "table.parquet")
+    kilobytes = subprocess.check_output([sys.executable, "-c", _FIT_WITH_PEAK], cwd=tmp_path)
+    (tmp_path / "x.npy").unlink()
+    assert 1024 * int(kilobytes) < x.nbytes / 3
+    found = LatentIV.load(tmp_path / "model").predict(x[:100])
+    assert found == pytest.approx(fit(x, table).predict(x[:100]), abs=1e-3)

@@ -73,7 +73,7 @@ def unmixed(moved: Array, rough: Array, sample: Sample, rng: np.random.Generator
     """
     import torch
 
-    from latentiv.nn.device import threads_for
+    from latentiv.nn.loop import minimise
 
     weights = sample.weights
     a, moved = (residualise(values, sample.c, weights) for values in (sample.a, moved))
@@ -87,18 +87,11 @@ def unmixed(moved: Array, rough: Array, sample: Sample, rng: np.random.Generator
     seen, centres, mass = map(
         torch.tensor, (moved[rows] @ white, shift[rows] @ white, weights[rows])
     )
-    found = torch.tensor(start).contiguous().requires_grad_()
-    optimiser = torch.optim.LBFGS([found], max_iter=_STEPS, line_search_fn="strong_wolfe")
 
-    def loss() -> torch.Tensor:
-        optimiser.zero_grad()
+    def loss(found: torch.Tensor) -> torch.Tensor:
         means = centres @ found
         logits = seen @ found @ means.mT + (mass.log() - means.square().sum(2) / 2)[:, None]
-        value = -(mass * logits.log_softmax(2).diagonal(0, 1, 2)).sum() / mass.sum()
-        value.backward()
-        return value
+        return -(mass * logits.log_softmax(2).diagonal(0, 1, 2)).sum() / mass.sum()
 
-    with threads_for(), torch.enable_grad():
-        optimiser.step(loss)
-    result = white @ found.numpy(force=True)
+    result = white @ minimise(loss, start, _STEPS)
     return np.asarray(result @ whitener(gram(moved @ result, moved @ result, weights)))

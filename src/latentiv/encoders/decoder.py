@@ -1,17 +1,17 @@
 """From latents back to features: E[X | Z], fitted in closed form so that it serves any encoder."""
 
 import numpy as np
+from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from latentiv.core.layers import Scaler
-from latentiv.core.matrix import Block, Matrix
+from latentiv.core.matrix import Block, with_values
 from latentiv.core.sample import Array, Sample, chunks, some_rows
 from latentiv.linalg import gram, residualise, whitener
 from latentiv.records import record
 
 # These bound the cost, which every fit pays whether or not it decodes.
 BUMPS, TRAINING_ROWS, TRAINING_CELLS = 64, 10_000, 20_000_000
-_SPARSE_GAIN = 5  # times as many cells, since most are zero
 PENALTIES = np.logspace(-7, 2, 10)
 
 
@@ -40,10 +40,9 @@ def fit_decoder(z: Array, sample: Sample) -> Decoder:
     """Ridge regression of X on the basis and the controls, with only the bumps penalised."""
     rng = np.random.default_rng(0)
     latents = Scaler.fit(z)
-    is_sparse = isinstance(sample.x, Matrix) and sample.x.is_sparse
-    cells = TRAINING_CELLS * (_SPARSE_GAIN if is_sparse else 1)
-    limit = int(np.clip(cells // sample.features, 10 * BUMPS, TRAINING_ROWS))
-    rows = some_rows(len(z), limit, rng)
+    is_sparse = sparse.issparse(sample.x)
+    limit = int(np.clip(TRAINING_CELLS // sample.features, 10 * BUMPS, TRAINING_ROWS))
+    rows = slice(None) if is_sparse else some_rows(len(z), limit, rng)  # they are a few already
     few, scaled = sample.take(rows), latents(z[rows])
     weights = few.weights / few.weights.sum()
     whitening = whitener(gram(scaled, scaled, weights))
@@ -57,9 +56,8 @@ def fit_decoder(z: Array, sample: Sample) -> Decoder:
     eigenvalues, rotation = np.linalg.eigh(gram(curves, curves, weights))
     eigenvalues = np.maximum(eigenvalues, 0)
 
-    x = few.x.load() if isinstance(few.x, Matrix) else few.x
     design = np.hstack([free, curves @ rotation]) * weights[:, None]
-    features, moments, squares = (_of_sparse if is_sparse else _of_dense)(x, design, weights)
+    features, moments, squares = (_of_sparse if is_sparse else _of_dense)(few.x, design, weights)
     free_moments, curve_moments = np.split(moments, [free.shape[1]])
     solve = np.linalg.pinv(gram(free, free, weights), hermitian=True)
     left = squares - (free_moments * (solve @ free_moments)).sum(0)
@@ -84,7 +82,7 @@ def _of_dense(x: Array, design: Array, weights: Array) -> tuple[Scaler, Array, A
 
 
 def _of_sparse(x: Block, design: Array, weights: Array) -> tuple[Scaler, Array, Array]:
-    x.data = np.nan_to_num(x.data.astype(float), copy=False)
+    x = with_values(x, np.nan_to_num(x.data.astype(float), copy=False))
     mean = weights @ x
     variance = np.maximum(weights @ x.power(2) - mean**2, 0)
     scale = np.sqrt(np.where(variance > 0, variance, 1.0))

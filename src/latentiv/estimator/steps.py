@@ -17,8 +17,7 @@ from latentiv.encoders.categories import (
     level_shifts,
     with_feature_scores,
 )
-from latentiv.encoders.compression import CompressedEncoder, compressed
-from latentiv.encoders.decoder import fit_decoder
+from latentiv.encoders.compression import compressed
 from latentiv.encoders.default.auto import Auto
 from latentiv.encoders.identity import Identity, IdentityEncoder
 from latentiv.encoders.linear import Linear
@@ -50,17 +49,11 @@ def learn_representation(
     if not isinstance(encoder, Auto | Linear):  # the others take the features as they are
         x = sample.x.dense() if isinstance(sample.x, Matrix) else sample.x
         learned = _learn_from_table(replace(sample, x=x), encoder, context)
-        return learned if x is sample.x else _with_table(learned, x)
-    compression, table = compressed(sample, context)
-    learned = _learn_from_table(replace(sample, x=table), encoder, context)
-    if compression is None:
-        return learned
-    whole = CompressedEncoder(compression, learned.encoder, fit_decoder(learned.latents.z, sample))
-    return _with_table(replace(learned, encoder=whole), table)
-
-
-def _with_table(learned: Representation, table: Array) -> Representation:
-    return replace(learned, latents=replace(learned.latents, table=table))
+        latents = learned.latents if x is sample.x else replace(learned.latents, table=x)
+        return replace(learned, latents=latents)
+    if (found := compressed(sample, context)) is None:
+        return _learn_from_table(sample, encoder, context)
+    return found.around(_learn_from_table(replace(sample, x=found.table), encoder, context))
 
 
 @sparing_threads

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from latentiv.core import limits
-from latentiv.core.locations import Place, files_under
+from latentiv.core.locations import Place, files_under, fingerprint
 from latentiv.errors import InputError
 from latentiv.files.cells import TEXT, natural_type
 from latentiv.files.columns import column_names, match_names
@@ -41,19 +42,18 @@ def parts_of(place: Place) -> list[Part]:
         raise InputError(f"it is a {logs[0]} table, which keeps superseded rows. Export it first.")
     names = [name for name in found if not re.search("(^|/)[._]", name)]
     names.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
-    footers = [_open(found[name]).metadata for name in names]
-    if not any(footer.num_rows for footer in footers):
+    layouts = [_layout(found[name]) for name in names]
+    if not any(sum(sizes) for _, sizes in layouts):
         raise InputError("it has no rows.")
     try:
-        schemas = [footer.schema.to_arrow_schema().remove_metadata() for footer in footers]
-        schema = pa.unify_schemas(schemas, promote_options="permissive")
+        schema = pa.unify_schemas([own for own, _ in layouts], promote_options="permissive")
     except pa.ArrowTypeError as error:
         raise InputError(f"its parts disagree on a column's type. {error}") from None
     partitions = _partitions(names).drop(columns=schema.names, errors="ignore")
     parts, end = [], 1
-    for position, (name, footer) in enumerate(zip(names, footers, strict=True)):
-        for group in range(footer.num_row_groups):
-            rows = range(end, end := end + footer.row_group(group).num_rows)
+    for position, (name, (_, sizes)) in enumerate(zip(names, layouts, strict=True)):
+        for group, size in enumerate(sizes):
+            rows = range(end, end := end + size)
             parts.append(Part(found[name], group, rows, schema, partitions.iloc[[position]]))
     return [part for part in parts if part.rows]
 
@@ -107,14 +107,29 @@ def read_strips(part: Part, fields: Sequence[pa.Field], width: int) -> Iterator[
         yield np.stack([column.to_numpy() for column in table.columns]).T
 
 
+def _layout(file: Place) -> tuple[pa.Schema, list[int]]:
+    """The schema and the row groups' sizes, without the rest of the footer, which is large."""
+    footer = _open(file).metadata
+    sizes = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+    return footer.schema.to_arrow_schema().remove_metadata(), sizes
+
+
+@lru_cache(1)
+def _footer(file: Path, version: str | None) -> pyarrow.parquet.FileMetaData:
+    """It lists every row group, so parsing it for each would take quadratic time."""
+    return pyarrow.parquet.read_metadata(file)
+
+
 def _fields(part: Part) -> dict[str, pa.Field]:
     return dict(zip(_names(part.schema.names), part.schema, strict=True))
 
 
 def _open(file: Place) -> pyarrow.parquet.ParquetFile:
     # With a buffer, Arrow reads a large row group page by page instead of all at once.
-    source = file if isinstance(file, Path) else file.open("rb")
-    return pyarrow.parquet.ParquetFile(source, buffer_size=1 << 16, pre_buffer=False)
+    settings: dict[str, Any] = {"buffer_size": 1 << 16, "pre_buffer": False}
+    if not isinstance(file, Path):
+        return pyarrow.parquet.ParquetFile(file.open("rb"), **settings)
+    return pyarrow.parquet.ParquetFile(file, metadata=_footer(file, fingerprint(file)), **settings)
 
 
 def _partitions(names: list[str]) -> pd.DataFrame:

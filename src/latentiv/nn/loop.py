@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.optimize import minimize
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from latentiv.core.sample import Array
 from latentiv.errors import DivergenceError
+from latentiv.nn.device import threads_for
 
 _WARMUP_STEPS = 20  # the first estimates of the gradient's size rest on few batches
 
@@ -64,6 +66,30 @@ def train(
                     raise DivergenceError(f"Training of the {run.label} diverged. {run.advice}")
                 curves.setdefault(name, []).append(mean)
     return {name: np.stack(curve) for name, curve in curves.items()}
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def minimise(
+    loss: Callable[[Tensor], Tensor], start: Array, steps: int, bound: float = np.inf
+) -> Array:
+    """A few numbers by SciPy's L-BFGS, since torch's own imports its compiler."""
+
+    def with_gradient(flat: Array) -> tuple[float, Array]:
+        point = torch.tensor(flat.reshape(start.shape), requires_grad=True)
+        value = loss(point)
+        return value.item(), torch.autograd.grad(value, point)[0].numpy().ravel()
+
+    with threads_for():
+        found = minimize(
+            with_gradient,
+            start.ravel(),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[(-bound, bound)] * start.size,
+            options={"maxiter": steps},
+        )
+    return np.asarray(found.x.reshape(start.shape))
 
 
 def trapezoid(step: int, steps: int, falling: float) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import block_diag, orth
 
 from latentiv.core.sample import Array, Sample, chunks, cluster_sums, crossing, in_runs
-from latentiv.linalg import inverse_root, root, rows_of, side_by_side
+from latentiv.linalg import inverse_root, root, rows_of
 from latentiv.stages.covariance import Covariance, Freedom
 from latentiv.stages.leverage import HIDDEN, NEGLIGIBLE, Influence, Noise, restoring_factor
 

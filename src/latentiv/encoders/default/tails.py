@@ -8,7 +8,6 @@ a stretch of its own, so that a V with long or lopsided tails is not blamed on t
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import chdtri
 
 from latentiv.core.sample import Array, Sample
@@ -67,7 +66,7 @@ def fit_stretch(z: Array, sample: Sample, steps: int) -> Stretch:
     import torch
     from torch.nn.functional import softplus
 
-    from latentiv.nn.device import threads_for
+    from latentiv.nn.loop import minimise
     from latentiv.nn.network import tensor
 
     dim, rows = z.shape[1], sample.effective_rows()
@@ -97,9 +96,8 @@ def fit_stretch(z: Array, sample: Sample, steps: int) -> Stretch:
         root = torch.linalg.cholesky(covariance + 1e-4 * torch.diag(1 + covariance.diag()))
         return points @ root.inverse().T, -root.diagonal().log().sum()
 
-    def cost(flat: Array) -> tuple[float, Array]:
-        """Minus the log posterior and its gradient, for coefficients in units of `prior_sd`."""
-        scaled = torch.tensor(flat.reshape(prior_sd.shape), requires_grad=True)
+    def cost(scaled: Tensor) -> Tensor:
+        """Minus the log posterior, for coefficients in units of `prior_sd`."""
         coef, coef_of_v = (scaled * tensor(prior_sd)).float().split(counts, 1)
         image, of_stretch = stretched(tensor(whitened), knots, coef)
         v, of_scaling = standardised(image - basis @ (basis.T @ (image * weights[:, None])))
@@ -107,18 +105,8 @@ def fit_stretch(z: Array, sample: Sample, steps: int) -> Stretch:
         _, of_rescaling = standardised(normal - weights @ normal)
         # Standardised points have a constant normal log density, which leaves the Jacobians.
         log_likelihood = rows * (of_stretch + of_scaling + of_stretch_of_v + of_rescaling)
-        loss = scaled.square().sum() / 2 - log_likelihood
-        (gradient,) = torch.autograd.grad(loss, scaled)
-        return loss.item(), gradient.numpy().ravel()
+        return scaled.square().sum() / 2 - log_likelihood
 
-    with threads_for(), torch.inference_mode(False), torch.enable_grad():
-        best = minimize(
-            cost,
-            np.zeros(prior_sd.size),
-            jac=True,
-            method="L-BFGS-B",
-            bounds=[(-_BOUND, _BOUND)] * prior_sd.size,
-            options={"maxiter": steps},
-        )
-    coef = (best.x.reshape(prior_sd.shape) * prior_sd)[:, : len(knots)]
+    best = minimise(cost, np.zeros(prior_sd.shape), steps, _BOUND)
+    coef = (best * prior_sd)[:, : len(knots)]
     return Stretch(mean, white, knots, coef, float(lengths.max()), _ONSET, _TRUST)
