@@ -9,7 +9,13 @@ from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[1]
 # Each notebook, and how many figures it draws.
-NOTEBOOKS = {"1_quick_start": 2, "2_unseen_actions": 1, "3_card_study": 0, "4_versions_and_runs": 1}
+NOTEBOOKS = {
+    "1_quick_start": 2,
+    "2_unseen_actions": 1,
+    "3_card_study": 0,
+    "4_versions_and_runs": 1,
+    "5_screen": 1,
+}
 
 
 def read(name):
