@@ -42,6 +42,13 @@ def test_a_notebook_runs_and_draws_its_figures(name, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+def test_the_example_of_a_screen_runs():
+    page, names = (ROOT / "docs/scale.md").read_text(encoding="utf-8"), {}
+    exec(re.findall(r"```python\n(.*?)```", page, flags=re.DOTALL)[0], names)
+    assert names["cells"].obsm["latents"].shape == (5_000, 2)
+
+
+@pytest.mark.slow
 def test_the_examples_of_the_manual_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs/library.md").read_text(encoding="utf-8")

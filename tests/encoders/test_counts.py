@@ -68,9 +68,11 @@ def test_other_numbers_are_not_taken_for_counts(make, rng):
     assert Shares.of(make(rng).astype(float)) is None
 
 
-def test_a_model_of_counts_refuses_scaled_values(screen):
+def test_a_model_of_counts_neither_gives_nor_takes_negative_ones(screen):
+    model = fit(screen.counts, screen)
+    assert model.inverse_transform([[5, 5], [-5, -5]]).min() == 0
     with pytest.raises(InputError, match="training rows are counts"):
-        fit(screen.counts, screen).predict(screen.counts[:5].toarray() - 1)
+        model.predict(screen.counts[:5].toarray() - 1)
 
 
 @pytest.mark.parametrize("guides", [12, 60])

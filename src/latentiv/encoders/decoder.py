@@ -25,6 +25,7 @@ class Decoder:
     coef: Array  # (latents + bumps + 1, features), in the features' units
     feature_scale: Array  # their standard deviations
     shape: tuple[int, ...]
+    least: float | None = None  # of any feature
 
     def decode(self, z: Array) -> Array:
         """The mean features at each latent value, with controls at their mean."""
@@ -33,6 +34,7 @@ class Decoder:
             white = self.latents(z[rows]) @ self.whitening
             basis = np.hstack([white, _bumps(white, self.centres)])
             x[rows] = basis @ self.coef[:-1] + self.coef[-1]
+        x = x if self.least is None else np.maximum(x, self.least, out=x)
         return x.reshape(len(z), *self.shape)
 
 
