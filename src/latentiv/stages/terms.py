@@ -145,7 +145,8 @@ class Rows:
         return self if len(self) <= limit else self.take(self.sample.some(limit, rng))
 
     def points(self, rows: Array | slice = slice(None)) -> Points:
-        return Points(*(rows_of(v, rows) for v in (self.sample.c, self.sample.a, self.z, self.v)))
+        c, a, z, v = (rows_of(own, rows) for own in (self.sample.c, self.sample.a, self.z, self.v))
+        return Points(c, a, z, v)
 
     def within(self) -> Rows:
         """The rows on which a fit is that with an indicator for each absorbed level."""
