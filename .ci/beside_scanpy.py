@@ -1,5 +1,6 @@
 """Fits cells that scanpy prepared, and has anndata write the latents beside them."""
 
+import anndata
 import pandas as pd
 import scanpy
 
@@ -16,6 +17,6 @@ model = LatentIV(effort="quick").fit(data, "growth", instruments="guide")
 data.obsm["latents"] = model.transform(data)
 data.write_h5ad("cells.h5ad")
 
-assert latent_r2(scanpy.read_h5ad("cells.h5ad").obsm["latents"].to_numpy(), screen.z) > 0.9
+assert latent_r2(anndata.read_h5ad("cells.h5ad").obsm["latents"].to_numpy(), screen.z) > 0.9
 found = model.predict_do(pd.DataFrame({"guide": screen.under_guide.index}))
 assert abs(found.to_numpy() - screen.under_guide.to_numpy()).max() < 0.3

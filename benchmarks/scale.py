@@ -103,7 +103,7 @@ def scanpy_pca(folder: Path) -> Figures:
         scanpy.pp.log1p(data)
         scanpy.pp.pca(data, n_comps=50)
 
-    data, figures = scanpy.read_h5ad(folder / "screen.h5ad"), Figures()
+    data, figures = import_module("anndata").read_h5ad(folder / "screen.h5ad"), Figures()
     normalise_and_reduce(data[:200].copy())  # which compiles its kernels
     figures.timed("scanpy: normalise and PCA", lambda: normalise_and_reduce(data))
     return figures
