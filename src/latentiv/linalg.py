@@ -39,7 +39,7 @@ def side_by_side(*blocks: Array) -> Array:
 
 def rows_of(values: Array, rows: Array | slice) -> Array:
     """`values[rows]` for a slice or row numbers, which `take` finds faster in a few columns."""
-    if isinstance(rows, slice):
+    if isinstance(rows, slice) or not values.flags.forc:  # `take` would copy all of a strided view
         return values[rows]
     return values.T.take(rows, -1).T if values.flags.f_contiguous else values.take(rows, 0)
 

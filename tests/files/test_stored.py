@@ -19,9 +19,9 @@ OPTIONS = ["--instruments", "a*", "--outcome", "y", "--encoder", "linear"]
 OPTIONS += ["--second-stage", "linear", "--no-mlflow", "--quiet"]
 
 
-def spectra(rows, columns, seed=0):
+def spectra(rows, columns):
     """Two latents in many noisy columns, and the table of instruments and outcome."""
-    rng = np.random.default_rng([seed, 1])
+    rng = np.random.default_rng([0, 1])
     a, v = rng.normal(size=(2, rows, 2))
     x = (a + v).astype("f") @ np.random.default_rng(0).standard_normal((2, columns), "f")
     x += rng.standard_normal(x.shape, "f")
@@ -72,6 +72,7 @@ def test_rows_with_missing_values_are_dropped_from_a_file(small_blocks, tmp_path
     with pytest.warns(UserWarning, match="Dropped 2 of"):
         model = LatentIV(**LINEAR, missing="drop").fit(opened, table["y"], table[["a0", "a1"]])
     whole = ~np.isnan(x).any(1)
+    assert model.schema_.dropped_rows == 2
     assert model.coef_ == pytest.approx(fit(x[whole], table[whole]).coef_, abs=1e-3)
 
 
@@ -86,6 +87,7 @@ def test_two_workers_read_the_file_and_give_the_fit_in_memory(tmp_path, invoke):
     assert result.exit_code == 0, result.output
     assert len(tasks) == 2
     assert min(tasks.values()) > 0
+    assert sum(file.stat().st_size for file in (tmp_path / "o").rglob("*")) < x.nbytes / 6
     found = LatentIV.load(tmp_path / "o/model").predict(x[:100])
     assert found == pytest.approx(fit(x, table).predict(x[:100]), abs=1e-3)
 

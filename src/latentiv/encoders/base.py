@@ -45,6 +45,11 @@ class Compression:
         """What it does to the features, for the summary."""
         return []
 
+    @property
+    def least(self) -> float | None:
+        """The least value that a feature can have, if there is one."""
+        return None
+
     def of_block(self, block: Block) -> Array:
         raise NotImplementedError
 

@@ -57,9 +57,7 @@ class Compressed(NamedTuple):
     def around(self, learned: Representation) -> Representation:
         """The representation of the features, from that of the table."""
         decoder = fit_decoder(learned.latents.z[self.rows], self.some)
-        shares = getattr(self.compression, "shares", None)
-        if shares and shares.kind != "log-ratios":
-            decoder = replace(decoder, least=0.0)
+        decoder = replace(decoder, least=self.compression.least)
         encoder = CompressedEncoder(self.compression, learned.encoder, decoder)
         return replace(learned, encoder=encoder, latents=replace(learned.latents, table=self.table))
 

@@ -146,6 +146,7 @@ class _Pass:
 
     def _of_block(self, rows: Array) -> Array:
         equations = [stage.at(rows) for stage in self.stages]
+        # Transposed here and below, so that NumPy's inner loops run along the many rows.
         whites = [
             (stage.root.T @ e.design.T).T for e, stage in zip(equations, self.stages, strict=True)
         ]

@@ -53,6 +53,10 @@ class Components(Compression):
             notes.append(f"The encoder reads {self.axes.shape[1]} components of the features.")
         return notes
 
+    @property
+    def least(self) -> float | None:
+        return 0.0 if self.shares and self.shares.kind != "log-ratios" else None
+
     def of_block(self, block: Block) -> Array:
         values, depths = self.prepared(block)
         if self.axes is None:
