@@ -21,6 +21,7 @@ from latentiv.reporting import curves, style
 from latentiv.reporting.plots import report_figures
 
 if TYPE_CHECKING:
+    from latentiv.estimator.best_action import BestAction
     from latentiv.estimator.latent_iv import LatentIV
 
 # A simulated world's scores by estimator and name, and PNG figures that compare with its truth.
@@ -30,11 +31,23 @@ _PACKAGES = ("latentiv", "numpy", "scipy", "pandas", "torch")
 _MOST_TABLE_ROWS = 40
 
 
-def write_report(fitted: LatentIV, path: Location, X: Any, y: Any, **fit_inputs: Any) -> Place:
+def write_report(
+    fitted: LatentIV,
+    path: Location,
+    X: Any,
+    y: Any,
+    *,
+    reference: Any = None,
+    headline: str | None = None,
+    best: BestAction | None = None,
+    **fit_inputs: Any,
+) -> Place:
     """Write the report of a model, given the arguments of its `fit` again."""
     check_is_fitted(fitted)
     sample = curves.training_sample(fitted, X, y, **fit_inputs)
-    page = render_report(fitted, sample, provenance={})
+    page = render_report(
+        fitted, sample, provenance={}, reference=reference, headline=headline, best=best
+    )
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")
     return locate(path)
@@ -47,6 +60,9 @@ def render_report(
     provenance: Mapping[str, object],
     figures: Mapping[str, bytes] | None = None,
     evaluation: Evaluation | None = None,
+    reference: Any = None,
+    headline: str | None = None,
+    best: BestAction | None = None,
 ) -> str:
     """The report as text.
 

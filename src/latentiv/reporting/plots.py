@@ -98,7 +98,11 @@ def plot_strength(fitted: LatentIV) -> Figure:
 
 @styled()
 def report_figures(
-    fitted: LatentIV, sample: Sample | None = None, curves: pd.DataFrame | None = None
+    fitted: LatentIV,
+    sample: Sample | None = None,
+    curves: pd.DataFrame | None = None,
+    *,
+    reference: Any = None,
 ) -> dict[str, bytes]:
     """The report's PNG images by name: `action_1`, ..., and for images `latent_1`, ....
 
