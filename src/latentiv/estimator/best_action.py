@@ -79,7 +79,7 @@ def find_best_action(
     a = instruments.encode(best)
     estimate = model.predict_do(a, c=c)
     lower, upper = estimate.interval(joint_level, dimensions)
-    action = best.iloc[0].rename(None)
+    action = instruments.as_given(best).iloc[0].rename(None)
     return BestAction(
         action if instruments.named else action.reindex(instruments.given).to_numpy(),
         *(float(v[0]) for v in (estimate.value, lower, upper, schema.support.distance(a))),
@@ -126,7 +126,8 @@ def _bounds_by_name(bounds: Any, instruments: CovariateSchema) -> dict[str, Any]
         return {}
     if isinstance(bounds, Mapping):
         for name in bounds:
-            require_choice(str(name), instruments.given, "instrument")
+            known = dict.fromkeys([*instruments.given, *(c.name for c in instruments.columns)])
+            require_choice(str(name), known, "instrument")
         return {str(name): bound for name, bound in bounds.items()}
     each = list(bounds) if np.iterable(bounds) else []
     if len(each) == 2 and all(np.ndim(bound) == 0 for bound in each):

@@ -17,17 +17,24 @@ from latentiv.core.sample import Source, Variable
 from latentiv.errors import InputError, nearest
 from latentiv.files.cells import as_labels, level_name
 from latentiv.files.options import Origin
-from latentiv.inputs import dates, frames, roles
+from latentiv.inputs import dates, frames, indicators, roles
 from latentiv.inputs.rank import full_rank, standardize
 from latentiv.inputs.roles import is_category
 from latentiv.records import record
 
 PREFIXES = {"instruments": "a", "controls": "c"}
+# For indicators whose names share no stem, and for their rows in which none is on.
+_GROUP_NAMES, _NO_INDICATOR = {"instruments": "arm", "controls": "group"}, "none"
+_ROUNDING = 1e-5  # of shares that were written with six digits
 
 
 @record("covariate")
 class Covariate:
-    """One of the user's columns: a number, or a category whose first level is the reference."""
+    """A number, or a category whose first level is the reference.
+
+    It is one of the user's columns, or a category that the user spelt as exclusive `indicators`.
+    Those are its levels, after one for the rows in which none is on, if there were such rows.
+    """
 
     name: str
     levels: tuple[str, ...] | None
@@ -38,6 +45,12 @@ class Covariate:
     dated: bool = False  # a number that counts the days since 1970
     spelled: bool = False  # levels that came as text, so that 1.10 is not the level 1.1
     coded: bool = False  # a category of many levels, which has codes in place of columns
+    indicators: tuple[str, ...] = ()
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The user's columns that hold it."""
+        return self.indicators or (self.name,)
 
     @property
     def encoded_names(self) -> list[str]:
@@ -51,19 +64,33 @@ class Covariate:
 
     def typed(self, column: pd.Series, role: str) -> pd.Series:
         """New rows of this column, taken as the training rows were."""
-        if self.levels is not None:
+        if self.levels is not None and not self.indicators:
             origin = Origin.of(column)
             needs_reading = origin.untyped or origin.labels or origin.missing_values
             return as_labels(column) if needs_reading else column
         return roles.as_dates(column, role) if self.dated else roles.as_amounts(column, role)
 
-    def encode(self, column: pd.Series, role: str) -> np.ndarray:
+    def encode(self, frame: pd.DataFrame, role: str) -> np.ndarray:
+        """`frame` has a column of this name, or else the indicators."""
         if self.levels is None:
-            return _amounts(column, role)[:, None]
-        return np.asarray(self.codes(column, role)[:, None] == np.arange(1, len(self.levels)))
+            return _amounts(frame[self.name], role)[:, None]
+        if self.name in frame:
+            return np.asarray(self.codes(frame, role)[:, None] == np.arange(1, len(self.levels)))
+        values = np.column_stack([_amounts(frame[name], role) for name in self.indicators])
+        if self.levels != self.indicators:
+            return values  # two that are on add their effects, at a distance from the data
+        # Without a row of zeros, the data do not say what one indicator adds to another.
+        self._refuse_untried(np.abs(values.sum(axis=1) - 1) > _ROUNDING, frame, role)
+        return values[:, 1:]
 
-    def codes(self, column: pd.Series, role: str) -> np.ndarray:
+    def codes(self, frame: pd.DataFrame, role: str) -> np.ndarray:
         assert self.levels is not None
+        if self.name not in frame:
+            codes = _indicator_codes(frame, self.indicators, role)
+            codes -= self.levels == self.indicators
+            self._refuse_untried(codes < 0, frame, role)
+            return codes
+        column = frame[self.name]
         codes, found = pd.factorize(column)
         names = [level_name(level) for level in found]
         positions = self._index.get_indexer(pd.Index(names, dtype=object))
@@ -80,6 +107,15 @@ class Covariate:
                 f"{nearest(unseen[0], self.levels)}"
             )
         return np.asarray(positions[codes])
+
+    def _refuse_untried(self, is_untried: np.ndarray, frame: pd.DataFrame, role: str) -> None:
+        if is_untried.any():
+            how_many = "exactly" if self.levels == self.indicators else "at most"
+            raise InputError(
+                f"Row {frame.index[is_untried].tolist()[0]!r} of {role} is a setting that "
+                f"training never saw: {how_many} one of {frames.quoted(self.indicators)} must be "
+                "1, and the others 0."
+            )
 
 
 @record("covariate_schema")
@@ -98,7 +134,8 @@ class CovariateSchema:
     @property
     def names(self) -> list[str]:
         """The user's columns that the model uses."""
-        return [column.name for column in self.columns]
+        used = {name for column in self.columns for name in column.sources}
+        return [name for name in self.given if name in used]
 
     @property
     def encoded_names(self) -> list[str]:
@@ -107,19 +144,23 @@ class CovariateSchema:
         return [every[position] for position in self.kept]
 
     def variables(self, source: Source) -> list[Variable]:
-        """Each of the user's columns with its columns of the encoded matrix."""
+        """Each number or category with its columns of the encoded matrix."""
         widths = [len(column.encoded_names) for column in self.columns]
         owner = np.repeat(np.arange(len(widths)), widths)[self.kept]
         return [
-            Variable(name, source, tuple(np.flatnonzero(owner == position).tolist()))
-            for position, name in enumerate(self.names)
+            Variable(column.name, source, tuple(np.flatnonzero(owner == position).tolist()))
+            for position, column in enumerate(self.columns)
         ]
 
     def find(self, wanted: Sequence[str], what: str) -> tuple[str, ...]:
-        """Columns by name in any letter case, by pattern or, for an array, by position."""
+        """Columns by name in any letter case, by pattern or, for an array, by position.
+
+        An indicator stands for its whole category.
+        """
         found: list[str] = []
+        groups = {name: column.name for column in self.columns for name in column.indicators}
         for name in wanted:
-            matches = [given for given in self.given if given == name] or [
+            matches = [own for own in (*self.given, *groups.values()) if own == name] or [
                 given
                 for position, given in enumerate(self.given)
                 if fnmatchcase(given.strip().casefold(), name.strip().casefold())
@@ -130,7 +171,7 @@ class CovariateSchema:
                     f"The {what} {name!r} is not among the {self.role} "
                     f"({frames.quoted(self.given) or 'none'}).{nearest(name, self.given)}"
                 )
-            found += matches
+            found += [groups.get(match, match) for match in matches]
         if coded := [
             column.name for column in self.columns if column.coded and column.name in found
         ]:
@@ -138,7 +179,7 @@ class CovariateSchema:
                 f"{coded[0]!r} has too many levels to be a {what}. Add a control with at most "
                 f"{limits.DENSE_BESIDE_ABSORBED} groups of them, and name that."
             )
-        return tuple(found)
+        return tuple(dict.fromkeys(found))
 
     def read(self, data: Any) -> tuple[pd.DataFrame, pd.Index | None]:
         """The used columns of new rows, matched by name or else by position, and the row labels."""
@@ -157,7 +198,7 @@ class CovariateSchema:
                 )
             frame = frame.set_axis(self.given, axis="columns")
         frame = frames.select(frame, self.names, role)
-        typed = {c.name: c.typed(frame[c.name], role).array for c in self.columns}
+        typed = {n: c.typed(frame[n], role).array for c in self.columns for n in c.sources}
         return pd.DataFrame(typed, frame.index), frames.row_labels(data)
 
     def typical(self, rows: int = 1) -> pd.DataFrame:
@@ -165,10 +206,22 @@ class CovariateSchema:
         row = {c.name: c.levels[int(c.typical)] if c.levels else c.typical for c in self.columns}
         return pd.DataFrame(row, index=range(rows))
 
+    def as_given(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Rows like `typical`'s in the user's columns, with indicators in place of their level."""
+        spelt = {
+            name: (frame[c.name] == name).astype(float) if c.indicators else frame[name]
+            for c in self.columns
+            for name in c.sources
+        }
+        return pd.DataFrame(spelt)[self.names]
+
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
-        """The stages' columns, and then the codes of each category of many levels."""
+        """The stages' columns, and then the codes of each category of many levels.
+
+        The rows may be like `typical`'s, or in the user's columns.
+        """
         values = _encode(self.columns, frame, self.role)[:, self.kept]
-        codes = [c.codes(frame[c.name], self.role) for c in self.columns if c.coded]
+        codes = [c.codes(frame, self.role) for c in self.columns if c.coded]
         return np.column_stack([self.conditioned((values - self.center) / self.scale), *codes])
 
     def conditioned(self, scaled: np.ndarray) -> np.ndarray:
@@ -188,9 +241,10 @@ def learn_covariates(
     frame: pd.DataFrame, role: str, named: bool, weights: np.ndarray, controls: Encoded | None
 ) -> Encoded:
     """Encode training rows, without columns that earlier ones or the `controls` explain."""
-    limits.ENCODED_COLUMNS.check(frame.shape[1], role)
+    groups = indicators.exclusive_groups(frame, named)
+    limits.ENCODED_COLUMNS.check(frame.shape[1] - sum(len(group) - 1 for group in groups), role)
     prior, absorbed = controls[:2] if controls else (np.empty((len(frame), 0)), None)
-    described = [_describe(column, role, weights) for _, column in frame.items()]
+    described = _describe_all(frame, groups, role, named, weights)
     columns = _with_codes([column for column, _ in described], role)
     codes = {c: own for c, (_, own) in zip(columns, described, strict=True) if c.coded}
     values = _encode(columns, frame, role)
@@ -265,8 +319,37 @@ def _encode(columns: Sequence[Covariate], frame: pd.DataFrame, role: str) -> np.
     values = np.empty((len(frame), sum(widths)))
     for column, end, width in zip(columns, np.cumsum(widths), widths, strict=True):
         if not column.coded:
-            values[:, end - width : end] = column.encode(frame[column.name], role)
+            values[:, end - width : end] = column.encode(frame, role)
     return values
+
+
+def _describe_all(
+    frame: pd.DataFrame, groups: list[tuple[str, ...]], role: str, named: bool, weights: np.ndarray
+) -> list[tuple[Covariate, Any]]:
+    """A group of indicators is described as its category, in the place of its first column."""
+    described, taken = [], set(frame.columns)
+    group_of = {name: group for group in groups for name in group}
+    for name, column in frame.items():
+        if (group := group_of.get(str(name))) is None:
+            described.append(_describe(column, role, weights))
+        elif name == group[0]:
+            stem = indicators.shared_stem(group) if named else ""
+            taken.add(title := indicators.unused(stem or _GROUP_NAMES[role], taken))
+            levels = [indicators.unused(_NO_INDICATOR, group), *group]
+            labels = pd.Categorical.from_codes(_indicator_codes(frame, group, role), levels)
+            category, codes = _describe(pd.Series(labels, name=title), role, weights)
+            described.append((replace(category, indicators=group), codes))
+    return described
+
+
+def _indicator_codes(frame: pd.DataFrame, names: Sequence[str], role: str) -> np.ndarray:
+    """Which indicator is on, from 1. It is 0 for none, and -1 where the row is not one level."""
+    codes = np.zeros(len(frame), dtype=np.intp)
+    for code, name in enumerate(names, start=1):
+        values = _amounts(frame[name], role)
+        rows = np.flatnonzero(values)
+        codes[rows] = np.where((values[rows] == 1) & (codes[rows] == 0), code, -1)
+    return codes
 
 
 def _describe(column: pd.Series, role: str, weights: np.ndarray) -> tuple[Covariate, Any]:

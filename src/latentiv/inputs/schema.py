@@ -11,6 +11,7 @@ from latentiv.core.matrix import Matrix
 from latentiv.core.sample import Variable
 from latentiv.core.support import ActionSupport
 from latentiv.errors import InputError
+from latentiv.inputs import frames
 from latentiv.inputs import rows as row_tools
 from latentiv.inputs.covariates import CovariateSchema
 from latentiv.inputs.features import FeatureSchema
@@ -61,12 +62,19 @@ class Schema:
 
     @property
     def level_notes(self) -> list[str]:
-        """How the categories of many levels were taken."""
+        """How indicators and the categories of many levels were taken."""
         sentences = {
             "Absorbed as fixed effects: {}.": self.controls,
             "Instruments that enter by their levels' means: {}.": self.instruments,
         }
-        return [
+        grouped = [
+            f"No row has two of {frames.quoted(c.indicators)} on, so they are the levels of one "
+            f"category, {c.name!r}."
+            + ("" if c.levels == c.indicators else f" Rows with none on are {c.levels[0]!r}.")
+            for c in (*self.instruments.columns, *self.controls.columns)
+            if c.levels and c.indicators
+        ]
+        return grouped + [
             sentence.format(
                 ", ".join(f"{c.name!r} ({len(c.levels or ()):,} levels)" for c in coded)
             )

@@ -96,7 +96,7 @@ def prepare(
         encoded[role] = learn_covariates(table, role, named, weights, encoded.get("controls"))
         for column in encoded[role].schema.columns:
             if column.levels is None and not column.binary:
-                values = column.encode(table[column.name], role)[:, 0]
+                values = column.encode(table, role)[:, 0]
                 refuse_outliers(values, column.name, role, table.index)
         notes += encoded[role].notes
     a, c = encoded["instruments"], encoded["controls"]
