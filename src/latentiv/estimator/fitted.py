@@ -3,6 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from latentiv.encoders.identity import IdentityEncoder
+from latentiv.errors import InputError
+from latentiv.estimator.findings import Findings
 from latentiv.inference.model import CausalModel
 from latentiv.inputs import Schema
 from latentiv.records import record
@@ -17,6 +19,13 @@ class Fitted:
     schema: Schema
     model: CausalModel
     checks: Diagnostics | None
+    findings: Findings | None = None
+
+    @property
+    def found(self) -> Findings:
+        if self.findings is None:
+            raise InputError("This model kept nothing of its rows for that. Fit the model again.")
+        return self.findings
 
     @property
     def keeps_features(self) -> bool:

@@ -17,10 +17,12 @@ from latentiv.core.sample import Effort
 from latentiv.diagnostics import Diagnostics
 from latentiv.encoders.base import EncoderMethod
 from latentiv.errors import InputError
-from latentiv.estimator import answers, steps
+from latentiv.estimator import answers, sensitivity, steps
 from latentiv.estimator.answers import Given, Values
 from latentiv.estimator.best_action import BestAction, find_best_action
 from latentiv.estimator.cautions import warn_of_failed_checks
+from latentiv.estimator.contrasts import contrasts
+from latentiv.estimator.findings import Findings
 from latentiv.estimator.fitted import Fitted
 from latentiv.estimator.options import FirstStageKind, Missing, ModelOptions
 from latentiv.estimator.refusals import check_settings
@@ -123,7 +125,8 @@ class LatentIV(TransformerMixin, BaseEstimator):
         outcome = steps.fit_second_stage(latents, v, sample, first_stage, method, context)
         model = steps.assemble(learned.encoder, latents, v, sample, first_stage, outcome, context)
         checks = steps.check_assumptions(sample, latents, model, method, context)
-        return self._adopt(Fitted(options.plain(), prepared.schema, model, checks))
+        findings = steps.gather_findings(sample, latents, model, context)
+        return self._adopt(Fitted(options.plain(), prepared.schema, model, checks, findings))
 
     def fit_transform(self, X: Any, y: Any = None, **fit_inputs: Any) -> Any:
         """`fit`, then `transform` of the same rows and controls."""
@@ -219,6 +222,26 @@ class LatentIV(TransformerMixin, BaseEstimator):
         return find_best_action(self._asked(), bounds, maximize, level, controls)
 
     @suggesting
+    def contrasts(self, reference: Any = None, level: float = 0.95) -> pd.DataFrame:
+        """Each action's `total` effect, the part `through` the treatment, and the `direct` rest.
+
+        A level is set against the `reference` level, by default the first; give several categories
+        theirs in a dict by name. A number counts per unit. `leaky` marks the actions that were left
+        out of the treatment's slopes. What is not identified is NaN, and `attrs["note"]` says why.
+        """
+        return contrasts(self._parts, reference, level)
+
+    @suggesting
+    def sensitivity(self, level: float = 0.95) -> pd.DataFrame:
+        """The direct effect of each instrument at which the treatment's interval would reach 0."""
+        return sensitivity.overturning(self._parts, level)
+
+    @suggesting
+    def sensitivity_curves(self, level: float = 0.95) -> pd.DataFrame:
+        """The treatment's effect and interval over a range of `direct` effects, for a plot."""
+        return sensitivity.curves(self._parts, level)
+
+    @suggesting
     def summary(self, level: float = 0.95) -> Summary:
         """A regression table in outcome units, with the checks. It prints as text or as HTML."""
         return summarize(self._parts, level)
@@ -242,9 +265,11 @@ class LatentIV(TransformerMixin, BaseEstimator):
         schema: Schema,
         model: CausalModel,
         diagnostics: Diagnostics | None = None,
+        findings: Findings | None = None,
     ) -> Self:
         """The fitted estimator for stages that were run one by one."""
-        return cls(**dict(options))._adopt(Fitted(options.plain(), schema, model, diagnostics))
+        fitted = Fitted(options.plain(), schema, model, diagnostics, findings)
+        return cls(**dict(options))._adopt(fitted)
 
     @property
     def diagnostics_(self) -> pd.DataFrame:

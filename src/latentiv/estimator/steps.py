@@ -22,6 +22,7 @@ from latentiv.encoders.default.auto import Auto
 from latentiv.encoders.identity import Identity, IdentityEncoder
 from latentiv.encoders.linear import Linear
 from latentiv.errors import DivergenceError, NotIdentifiedError
+from latentiv.estimator.findings import Findings
 from latentiv.estimator.methods import encoder_method, second_stage_method
 from latentiv.estimator.representation import MOST_TREATMENTS, learn_with_terms
 from latentiv.inference import assembly
@@ -167,6 +168,14 @@ def check_assumptions(
     sample = for_stages(sample, latents, model.first_stage.chosen)
     sample = without_level_effects(sample, model.outcome)
     return diagnose(sample, latents, model, second_stage_method(method), context)
+
+
+def gather_findings(
+    sample: Sample, latents: Latents, model: CausalModel, context: Context
+) -> Findings:
+    return Findings.of(
+        for_stages(sample, latents, model.first_stage.chosen), latents, model, context
+    )
 
 
 def _require_finite(values: Array, stage: str) -> None:

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from latentiv.estimator import export
+from latentiv.estimator.comparison import comparison
+from latentiv.estimator.contrasts import ASSUMED, mediation_note
 from latentiv.estimator.fitted import Fitted
 from latentiv.inference.estimate import Estimate
 from latentiv.inputs import frames
@@ -30,6 +33,11 @@ _PLAIN_ERRORS = (
     "The treatments' stderr and t are the conventional ones. Their p-values and intervals also "
     "allow for weak or many instruments, few clusters and many controls."
 )
+_NAIVE = (
+    "The naive second stage makes no allowance for hidden causes. Its slopes are associations, "
+    "and no effects of the treatment."
+)
+_COMPARISON = "Beside the plain regressions, with lines in the controls and the usual errors"
 _UNBOUNDED = (
     "An unbounded interval means that the instruments may not move the treatment at all, so an "
     "effect of any size fits. A small p-value then still speaks against an effect of zero."
@@ -41,15 +49,38 @@ class Summary(str):
 
     `modifiers` has the effect in each modifier's groups, `terms` each stage's chosen terms, and
     `estimand` the sentence that says whose effect it is. `notes` say how the inputs were taken.
+    `comparison` has the plain regressions of an observed treatment, and `mediation` says whether the
+    instruments act through the treatment alone.
     """
 
     treatments: pd.DataFrame
     actions: pd.DataFrame
     modifiers: pd.DataFrame
+    comparison: pd.DataFrame
+    mediation: str
     terms: dict[str, list[str]]
     estimand: str
     notes: list[str]
     html: str
+    tables: dict[str, pd.DataFrame]
+
+    @property
+    def assumes_mediation(self) -> bool:
+        return self.mediation == ASSUMED
+
+    def to_latex(self) -> str:
+        """Every table with all its rows, for the package booktabs."""
+        return export.as_latex(self._as_text())
+
+    def to_markdown(self) -> str:
+        return export.as_markdown(self._as_text())
+
+    def to_csv(self) -> str:
+        """Every table in one, with all digits."""
+        return export.as_csv({title: _with_terms(table) for title, table in self.tables.items()})
+
+    def _as_text(self) -> dict[str, pd.DataFrame]:
+        return {title: _with_terms(table).apply(_cells) for title, table in self.tables.items()}
 
     def __repr__(self) -> str:
         return str(self)
@@ -79,7 +110,11 @@ def summarize(fitted: Fitted, level: float) -> Summary:
         sections[heading] = modifiers
         estimand += " It may vary with the controls, and its average is over all rows' controls."
     terms = {stage: list(names) for stage, names in fitted.model.chosen_terms.items()}
-    notes = [estimand] if estimand else []
+    compared, mediation = comparison(fitted, treatments, level), mediation_note(fitted)
+    if len(compared):
+        sections[_COMPARISON] = compared.set_axis([", ".join(row) for row in compared.index])
+    is_naive = fitted.model.outcome.is_naive
+    notes = [note for note in (_NAIVE if is_naive else estimand, mediation) if note]
     if fitted.model.outcome.plain_stderr is not None:
         notes.append(_PLAIN_ERRORS)
     if np.isinf(treatments[["lower", "upper"]]).any(axis=None):
@@ -95,11 +130,15 @@ def summarize(fitted: Fitted, level: float) -> Summary:
         sections["Checks of the assumptions"] = checks.drop(columns="meaning")
         doubtful = checks[checks["verdict"].isin(["warn", "fail"])]
         notes += [f"{name}: {meaning}" for name, meaning in doubtful["meaning"].items()]
-    title, facts = f"LatentIV: causal effects on {outcome}", _facts(fitted, level)
+    title, facts = (
+        f"LatentIV: {'associations with' if is_naive else 'causal effects on'} {outcome}",
+        _facts(fitted, level),
+    )
 
     summary = Summary(_text(title, facts, sections, notes))
     summary.treatments, summary.actions = treatments, actions
     summary.modifiers, summary.terms, summary.estimand = modifiers, terms, estimand
+    summary.comparison, summary.mediation, summary.tables = compared, mediation, sections
     summary.notes, summary.html = fitted.notes, _html(title, facts, sections, notes)
     return summary
 
@@ -230,6 +269,16 @@ def _number(value: float) -> str:
 
 def _p_value(value: float) -> str:
     return "<1e-16" if value < 1e-16 else "" if np.isnan(value) else f"{value:.2g}"
+
+
+def _with_terms(table: pd.DataFrame) -> pd.DataFrame:
+    return table.rename_axis("term").reset_index()
+
+
+def _cells(column: pd.Series) -> pd.Series:
+    if column.dtype.kind != "f":
+        return column
+    return column.map(_p_value if column.name == "p_value" else _number).mask(column.isna(), "")
 
 
 _SHOWN: dict[str, Any] = {

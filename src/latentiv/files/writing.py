@@ -45,7 +45,7 @@ def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: Location) ->
 
 def _write_stream(batches: Iterator[pd.DataFrame], path: Path, suffix: str) -> int:
     if suffix != ".parquet":
-        batches = map(_defused, batches)
+        batches = map(defused, batches)
     pieces = map(_as_arrow, batches)
     first = next(pieces, pa.table({}))
     if suffix == ".parquet":
@@ -71,7 +71,7 @@ def _as_arrow(batch: pd.DataFrame) -> pa.Table:
     return pa.Table.from_pandas(batch, preserve_index=False).replace_schema_metadata(notes)
 
 
-def _defused(batch: pd.DataFrame) -> pd.DataFrame:
+def defused(batch: pd.DataFrame) -> pd.DataFrame:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     batch = batch.rename(columns=lambda name: re.sub(_FORMULA_START, r"'\1", str(name)))
     for name in [name for name, dtype in batch.dtypes.items() if dtype.kind in "OU"]:

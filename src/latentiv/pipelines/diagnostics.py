@@ -15,10 +15,10 @@ from latentiv.inputs import Schema
 def check_assumptions(
     options: ModelOptions, schema: Schema, model: CausalModel, sample: Sample, latents: Latents
 ) -> tuple[Diagnostics, LatentIV]:
-    checks = steps.check_assumptions(
-        sample, latents, model, options.second_stage, options.context(schema=schema)
-    )
-    return checks, LatentIV.from_parts(options, schema, model, checks)
+    context = options.context(schema=schema)
+    checks = steps.check_assumptions(sample, latents, model, options.second_stage, context)
+    findings = steps.gather_findings(sample, latents, model, context)
+    return checks, LatentIV.from_parts(options, schema, model, checks, findings)
 
 
 def create_pipeline() -> Pipeline:

@@ -57,12 +57,20 @@ _BUDGETS = {
 def fit_control_function(
     everything: Rows, first_stage: FirstStage, chosen: tuple[Term, ...], context: Context
 ) -> OutcomeModel:
-    """f and h are each a line plus the families of random features that earn a place.
+    everything, excess = jackknifed(everything, first_stage)
+    outcome, rows = fit_shapes(everything, chosen, context)
+    covariance = joint_covariance(outcome, first_stage, rows)
+    return replace(outcome, covariance=covariance, estimand="everyone", liml_excess=excess)
+
+
+def fit_shapes(
+    everything: Rows, chosen: tuple[Term, ...], context: Context
+) -> tuple[OutcomeModel, Rows]:
+    """f and h, each a line plus the families of random features that earn a place; and their rows.
 
     Each fit draws its features along the directions in which the one before it curved.
     """
     budget, rng, dim = _BUDGETS[context.effort], context.rng("second stage"), everything.z.shape[1]
-    everything, excess = jackknifed(everything, first_stage)
     many = everything.some(budget.rows, rng)
     few = many.some(budget.rows // 10, rng)
     of_z = _frame(few.z, few.sample.weights, 0.0)
@@ -95,8 +103,7 @@ def fit_control_function(
             if not effect_families and not control_families:
                 many = everything  # lines alone are cheap on any number of rows
     assert fitted is not None
-    covariance = joint_covariance(fitted.outcome, first_stage, many)
-    return replace(fitted.outcome, covariance=covariance, estimand="everyone", liml_excess=excess)
+    return fitted.outcome, many
 
 
 def _frame(points: Array, weights: Array, least_sd: Array | float) -> Frame:

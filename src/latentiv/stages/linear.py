@@ -29,19 +29,27 @@ class LinearStage:
         residuals = residualise(
             within(sample.y - scaler(z) @ coef[: z.shape[1]]), sample.c, weights
         )
-        stderr = _plain_stderr(residualise(scaler(z - v), sample.c, weights), residuals, sample)
+        moved = residualise(scaler(z - v), sample.c, weights)
+        stderr = standard_errors(plain_covariance(moved, residuals, sample))
         return OutcomeModel(*bases, coef, penalty=np.zeros(len(coef)), plain_stderr=stderr)
 
 
-def _plain_stderr(moved: Array, residuals: Array, sample: Sample) -> Array:
-    """The robust or clustered errors that other tools print for two-stage least squares."""
+def plain_covariance(moved: Array, residuals: Array, sample: Sample) -> Array:
+    """The robust or clustered covariance that other tools print for two-stage least squares."""
     weighted = moved * sample.weights[:, None]
     scores = weighted @ np.linalg.pinv(weighted.T @ moved, hermitian=True) * residuals[:, None]
 
     def variance(labels: Array | None) -> Array:
-        return (cluster_sums(scores, labels) ** 2).sum(0)
+        sums = cluster_sums(scores, labels)
+        return np.asarray(sums.T @ sums)
 
     total = variance(None if sample.clusters_assumed else sample.clusters)
     if sample.crossed is not None:
         total += variance(sample.crossed) - variance(crossing(*sample.clusterings))
-    return np.sqrt(np.where(total < 0, np.nan, total))
+    return total
+
+
+def standard_errors(covariance: Array) -> Array:
+    """NaN where two-way clusters leave a negative variance."""
+    variances = np.diag(covariance)
+    return np.sqrt(np.where(variances < 0, np.nan, variances))
