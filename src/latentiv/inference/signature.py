@@ -1,0 +1,139 @@
+"""Each feature's change along the direction that raises the outcome; see docs/signature.md.
+
+With slopes L of the features on the latents, and the outcome's mean gradient β, the direction is
+G⁻¹β, where G = L diag(1 / var) Lᵀ: the least change of the features for a given rise. It leaves a
+bystander latent still if that shares no features with a causal one. So does Cov(V) β, if it shares
+no noise. A feature is called only if it changes along both (Berger's intersection-union test).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtr
+from scipy.stats import false_discovery_control
+
+from latentiv.core.matrix import Matrix
+from latentiv.core.sample import Array, Context, Sample
+from latentiv.encoders.base import Latents
+from latentiv.encoders.identity import IdentityEncoder
+from latentiv.inference.estimate import Estimate
+from latentiv.inference.loadings import Loadings
+from latentiv.inference.model import CausalModel
+from latentiv.linalg import root
+from latentiv.records import record
+from latentiv.stages.bases import difference_step
+from latentiv.stages.terms import Points
+
+_GRADIENT_ROWS = 2_000  # f's gradient is free of noise, so few rows give its mean
+
+
+@record("signature")
+class Signature:
+    """For a rise of one sd in the causal factor βᵀZ. `p_value` is that of a feature's being still."""
+
+    value: Array
+    stderr: Array
+    p_value: Array
+    freedom: float
+
+    @classmethod
+    def of(
+        cls,
+        features: Array | Matrix,
+        sample: Sample,
+        latents: Latents,
+        model: CausalModel,
+        context: Context,
+    ) -> Signature:
+        axes = model.components.axes
+        loadings = Loadings.of(
+            features, sample, (latents.z - model.components.centre) @ axes, model
+        )
+        gradient = _mean_gradient(model, latents.z)
+        freedom = min(loadings.freedom, gradient.freedom)
+        error = axes.T @ model.components.error @ axes
+        least_change = np.linalg.pinv(loadings.geometry(), hermitian=True)
+
+        value, variance = _per_sd(loadings, least_change, gradient, error)
+        score = np.sign(value) * _score(loadings, least_change, gradient)
+        if isinstance(model.encoder, IdentityEncoder) and model.compression is None:
+            # Each feature is a treatment of its own, which the instruments may hardly move.
+            half = np.diag(model.decoder.latents.scale) / 2
+            ends = (model.decoder.latents.mean + side * half for side in (-1, 1))
+            other = np.nan_to_num(model.latent_effect(*ends).p_value(), nan=1.0)
+        else:
+            with_noise = np.sign(value) * _score(loadings, loadings.of_v - error, gradient)
+            other = 2 * stdtr(freedom, -with_noise.clip(0))
+        p_value = np.maximum(2 * stdtr(freedom, -score.clip(0)), other)
+        return cls(value, np.sqrt(variance), p_value, freedom)
+
+    def q_value(self) -> Array:
+        """Benjamini and Hochberg's, among the features that vary."""
+        q_value, varies = np.ones(len(self.value)), (self.stderr > 0) | (self.value != 0)
+        q_value[varies] = false_discovery_control(self.p_value[varies])
+        return q_value
+
+    def interval(self, level: float) -> tuple[Array, Array]:
+        """It reaches zero if the test does not reject, and both signs if no feature is called."""
+        lower, upper = Estimate(self.value, self.stderr, None, self.freedom).interval(level)
+        if self.q_value().min() > 1 - level:
+            return np.minimum(lower, -upper), np.maximum(upper, -lower)
+        nearest = np.where(self.p_value > 1 - level, 0.0, self.value)
+        return np.minimum(lower, nearest), np.maximum(upper, nearest)
+
+
+class _Gradient(NamedTuple):
+    """Along the canonical axes. Each column of `errors` is one sd of an independent error."""
+
+    value: Array
+    errors: Array
+    freedom: float
+
+
+def _mean_gradient(model: CausalModel, z: Array) -> _Gradient:
+    """Of the outcome's index, over the rows' latents and all controls."""
+    outcome, components = model.outcome, model.components
+    assert outcome.covariance is not None
+    step = difference_step(model.decoder.latents.scale)
+    z = z[:1] if outcome.is_straight else z[:: len(z) // _GRADIENT_ROWS + 1]
+    c = np.zeros((len(z), model.reference.c.shape[1]))
+    slopes = np.zeros((len(step), len(outcome.coef)))
+    for term, columns, _ in model.predictor.reading("z"):
+        here, *moved = (
+            term(Points(c, z=z + move, averaged=True)).mean(0) for move in (0, *np.diag(step))
+        )
+        slopes[:, columns] = (moved - here) / step[:, None]
+    to_axes = np.linalg.pinv(components.axes)
+    slopes = to_axes @ slopes
+    errors = [root(outcome.covariance.of(slopes))]
+    if components.average_slope is not None:
+        errors.append(to_axes @ components.average_slope)
+    variance, doubt = outcome.covariance.variance(slopes)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        freedom = np.fmin((variance / doubt) ** 2, np.inf).min()
+    return _Gradient(slopes @ outcome.coef, np.hstack(errors), float(freedom))
+
+
+def _score(loadings: Loadings, metric: Array, gradient: _Gradient) -> Array:
+    """Each feature's t for its change along `metric @ β`, which is linear in β even near zero."""
+    change, variance = loadings.along(metric @ gradient.value)
+    variance += ((loadings.slopes[0].T @ metric[0] @ gradient.errors) ** 2).sum(1)
+    return np.divide(change, np.sqrt(variance), np.zeros_like(change), where=variance > 0)
+
+
+def _per_sd(
+    loadings: Loadings, metric: Array, gradient: _Gradient, error: Array
+) -> tuple[Array, Array]:
+    """The changes for a step along `metric @ β` that adds one sd to βᵀZ, and their variances."""
+    slope, covariance = gradient.value, loadings.of_z - error
+    direction = metric @ slope
+    rise, spread = direction @ slope, (covariance @ slope @ slope).clip(0)
+    if not (rise[0] > 0 and spread[0] > 0):
+        return np.zeros((2, loadings.slopes.shape[2]))
+    length = np.sqrt(spread) / np.where(rise > 0, rise, rise[0])
+    change, variance = loadings.along(direction * length[:, None])
+    rescaling = covariance[0] @ slope / spread[0] - 2 * direction[0] / rise[0]
+    turning = length[0] * (metric[0] + np.outer(direction[0], rescaling))
+    variance += ((loadings.slopes[0].T @ turning @ gradient.errors) ** 2).sum(1)
+    # The latents' error is known roughly, so what it takes off the sd also counts as a doubt.
+    return change, variance + (change * (slope @ error @ slope) / (2 * spread[0])) ** 2
