@@ -1,30 +1,50 @@
-"""The search for the action whose pessimistic bound is best."""
+"""The action whose pessimistic bound, net of its cost, is best."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import differential_evolution
-from scipy.stats import qmc
+from pydantic import BaseModel, ConfigDict, FiniteFloat, field_validator
 
 from latentiv.core.sample import Array
 from latentiv.errors import InputError
+from latentiv.estimator import search
+from latentiv.estimator.constraints import unknown_name
 from latentiv.estimator.fitted import Fitted
-from latentiv.estimator.options import require_choice
+from latentiv.estimator.ranges import read_bounds
+from latentiv.estimator.region import Region
 from latentiv.inference.estimate import check_level
-from latentiv.inputs.covariates import Covariate, CovariateSchema, level_name
+from latentiv.inputs.covariates import level_name
 
-GENERATIONS = 60
-_MOST_LISTED = 20_000  # combinations of levels that are all tried, at about a search's cost
 UNBOUNDED = 1e30  # stands for an infinite bound, which the search cannot compare
 
 
-class BestAction(NamedTuple):
-    """The action, its mean outcome with that mean's interval, and its distance from the data."""
+class Goal(BaseModel):
+    """The arguments of `best_action` as plain values: `model.best_action(**dict(goal))`."""
 
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    bounds: dict[str, Any] | list[Any] | None = None
+    constraints: tuple[str, ...] = ()
+    cost: dict[str, FiniteFloat | dict[Any, FiniteFloat]] | None = None
+    maximize: bool = True
+    controls: dict[str, Any] | None = None
+
+    @field_validator("constraints", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return _listed(value)
+
+    @field_validator("controls")
+    @classmethod
+    def _none_if_empty(cls, value: Any) -> Any:
+        return value or None
+
+
+class _Fields(NamedTuple):
     action: pd.Series | np.ndarray
     estimate: float
     lower: float
@@ -32,50 +52,54 @@ class BestAction(NamedTuple):
     distance: float
 
 
-@dataclass(frozen=True)
-class _Range:
-    """What one instrument may be: a number from `low` to `high`, or one of `choices`."""
+class BestAction(_Fields):
+    """The action, its mean outcome with that mean's interval, and its distance from the data.
 
-    low: float
-    high: float
-    choices: tuple[Any, ...] = ()
+    It unpacks as those five. `cost` is the action's, which the outcome does not include.
+    """
 
-    @property
-    def is_free(self) -> bool:
-        return self.low < self.high and not self.choices
+    cost = 0.0
 
-    def at(self, share: Array) -> Array:
-        if self.choices:
-            last = len(self.choices) - 1
-            return np.array(self.choices)[np.minimum((share * (last + 1)).astype(int), last)]
-        return np.clip(self.low + share * (self.high - self.low), self.low, self.high)
+    def costing(self, cost: float) -> Self:
+        priced = self._replace()
+        priced.cost = cost
+        return priced
+
+    def __repr__(self) -> str:
+        fields = super().__repr__()
+        return f"{fields[:-1]}, cost={self.cost!r})" if self.cost else fields
 
 
 def find_best_action(
-    fitted: Fitted, bounds: Any, maximize: bool, level: float, controls: Any
+    fitted: Fitted,
+    bounds: Any,
+    maximize: bool,
+    level: float,
+    controls: Any,
+    constraints: Iterable[str] | str | None = (),
+    cost: Mapping[str, Any] | None = None,
 ) -> BestAction:
-    """Maximise the interval's lower end, or minimise its upper end, within `bounds`."""
+    """Maximise the interval's lower end less the cost, or minimise its upper end plus the cost."""
     model, schema, instruments = fitted.model, fitted.schema, fitted.schema.instruments
     c = None if controls is None else schema.read(controls=controls).arrays["controls"]
     if c is not None and len(c) != 1:
         raise InputError(f"best_action takes one row of controls, not {len(c):,}.")
-    by_name = _bounds_by_name(bounds, instruments)
-    ranges = {column.name: _range(column, by_name) for column in instruments.columns}
+    region = Region(read_bounds(bounds, instruments), _listed(constraints))
+    prices = region.weights_of(_prices(cost, region))
+    joint_level, dimensions = _simultaneous(level, region)
+    # Costs count from one action's, lest a large common part take the digits of the rest.
+    base_cost = region.total(prices, region.low)
 
-    joint_level, dimensions = _simultaneous(level, ranges.values())
-
-    def actions(shares: Array) -> pd.DataFrame:
-        columns = zip(ranges.items(), shares.reshape(len(ranges), -1), strict=True)
-        return pd.DataFrame({name: allowed.at(share) for (name, allowed), share in columns})
-
-    def regret(shares: Array) -> Array:
-        a = instruments.encode(actions(shares))
+    def regret(points: Array) -> Array:
+        a = instruments.encode(region.actions(points))
         each = None if c is None else np.broadcast_to(c, (len(a), c.shape[1]))
         lower, upper = model.predict_do(a, c=each).interval(joint_level, dimensions)
         loss = schema.outcome.mean - lower if maximize else upper - schema.outcome.mean
+        loss = loss + (region.total(prices, points) - base_cost)
         return np.minimum(loss / schema.outcome.spread, UNBOUNDED)
 
-    best = actions(_least(regret, ranges.values()))
+    point = search.least(regret, region)
+    best = region.actions(point[None])
     a = instruments.encode(best)
     estimate = model.predict_do(a, c=c)
     lower, upper = estimate.interval(joint_level, dimensions)
@@ -83,79 +107,40 @@ def find_best_action(
     return BestAction(
         action if instruments.named else action.reindex(instruments.given).to_numpy(),
         *(float(v[0]) for v in (estimate.value, lower, upper, schema.support.distance(a))),
-    )
+    ).costing(float(region.total(prices, point)))
 
 
-def _least(regret: Callable[[Array], Array], ranges: Collection[_Range]) -> Array:
-    """Each instrument's share of its range at the least regret."""
-    counts = [len(allowed.choices) or 1 for allowed in ranges]
-    if not any(allowed.is_free for allowed in ranges) and math.prod(counts) <= _MOST_LISTED:
-        every = (np.indices(counts).reshape(len(counts), -1) + 0.5) / np.c_[counts]
-        return np.asarray(every[:, regret(every).argmin()])
-    # A Latin hypercube twice as large as a category holds each of its levels.
-    size = max(64, 10 * len(ranges), 2 * max(counts))
-    search = differential_evolution(
-        regret,
-        [(0.0, 1.0)] * len(ranges),
-        init=qmc.LatinHypercube(len(ranges), seed=0).random(size),
-        maxiter=GENERATIONS,
-        tol=0,
-        atol=1e-3,
-        seed=0,
-        vectorized=True,
-        updating="deferred",
-    )
-    return np.asarray(search.x)
+def _listed(constraints: Any) -> tuple[Any, ...]:
+    is_several = np.iterable(constraints) and not isinstance(constraints, str | Mapping)
+    return tuple(constraints) if is_several else () if constraints is None else (constraints,)
 
 
-def _simultaneous(level: float, ranges: Collection[_Range]) -> tuple[float, int]:
+def _prices(cost: Any, region: Region) -> dict[str, float]:
+    """The cost of each number's unit and of each level, by its name in a constraint."""
+    if not isinstance(cost, Mapping | pd.Series | None):
+        raise InputError(f'cost is a dict by instrument, such as {{"dose": 0.2}}; got {cost!r}.')
+    prices = {}
+    for name, price in () if cost is None else cost.items():
+        if isinstance(price, Mapping | pd.Series):
+            prices |= {f"{name}[{level_name(level)}]": own for level, own in price.items()}
+        else:
+            prices[str(name)] = price
+    for name, price in prices.items():
+        if name not in region.variables:
+            raise InputError(f"Cannot use the cost: {unknown_name(name, region.variables)}")
+        if not (isinstance(price, Real) and math.isfinite(price)):
+            raise InputError(f"The cost of {name!r} must be a finite number; got {price!r}.")
+    return {name: float(price) for name, price in prices.items()}
+
+
+def _simultaneous(level: float, region: Region) -> tuple[float, int]:
     """The level and dimensions of intervals that hold at once for every action on offer.
 
     The best of many actions is also the luckiest. So the levels of categories get Bonferroni's
-    correction, and the numbers that may vary get Scheffé's.
+    correction, and the numbers that may vary get Scheffé's, less one for each equality among them.
     """
     check_level(level)
-    counts = sorted(len(allowed.choices) for allowed in ranges if len(allowed.choices) > 1)
-    numbers = sum(allowed.is_free for allowed in ranges)
-    *smaller, largest = 1, *counts
+    equalities = region.normals[region.is_equality]
+    numbers = len(region.free) - int(np.linalg.matrix_rank(equalities))
+    *smaller, largest = sorted(region.counts)
     return 1 - (1 - level) / largest, 1 + numbers + sum(count - 1 for count in smaller)
-
-
-def _bounds_by_name(bounds: Any, instruments: CovariateSchema) -> dict[str, Any]:
-    if bounds is None:
-        return {}
-    if isinstance(bounds, Mapping):
-        for name in bounds:
-            known = dict.fromkeys([*instruments.given, *(c.name for c in instruments.columns)])
-            require_choice(str(name), known, "instrument")
-        return {str(name): bound for name, bound in bounds.items()}
-    each = list(bounds) if np.iterable(bounds) else []
-    if len(each) == 2 and all(np.ndim(bound) == 0 for bound in each):
-        each = [each] * len(instruments.given)
-    if len(each) != len(instruments.given):
-        raise InputError(
-            f"bounds needs one (low, high) pair for each of the {len(instruments.given)} "
-            "instruments, one pair for all of them, or a dict of pairs by name."
-        )
-    return dict(zip(instruments.given, each, strict=True))
-
-
-def _range(column: Covariate, bounds: Mapping[str, Any]) -> _Range:
-    """An instrument without a bound keeps to the values it took in training."""
-    bound = bounds.get(column.name, column.levels or (column.low, column.high))
-    if column.levels is not None:
-        levels = tuple(map(level_name, np.atleast_1d(np.array(bound, dtype=object))))
-        for name in levels or ("",):
-            require_choice(name, column.levels, f"level of {column.name!r}:")
-        return _Range(0.0, 0.0, levels)
-    try:
-        low, high = np.broadcast_to(np.asarray(bound, dtype=float), 2)
-    except TypeError, ValueError:
-        low = high = np.nan
-    if not (np.isfinite([low, high]).all() and low <= high):
-        raise InputError(
-            f"The bound of {column.name!r} must be a finite (low, high) pair or one fixed value; "
-            f"got {bound!r}."
-        )
-    is_switch = column.binary and low <= column.low and column.high <= high
-    return _Range(low, high, (column.low, column.high) if is_switch else ())

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Iterator, Sequence
-from os.path import commonprefix
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +50,8 @@ def exclusive_groups(frame: pd.DataFrame, named: bool) -> list[tuple[str, ...]]:
 
 def shared_stem(names: Sequence[str]) -> str:
     """What the names begin with, up to a separator or a number: `arm` of `arm_a` and `arm_b`."""
-    prefix = commonprefix(list(names))
+    alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
+    prefix = "".join(letters[0] for letters in alike)
     if all(name.removeprefix(prefix).isdigit() for name in names):
         prefix = f"{prefix.rstrip('0123456789')}_"
     found = re.match(r"(.*[^\W_])[\W_]", prefix)
