@@ -35,11 +35,13 @@ def record[T](name: str) -> Callable[[type[T]], type[T]]:
 def flatten(value: object) -> tuple[Any, dict[str, np.ndarray]]:
     """Split a record into a tree for JSON and the arrays that the tree names."""
     arrays: dict[str, np.ndarray] = {}
+    paths: dict[int, str] = {}  # so that an array that several records share is stored once
 
     def walk(node: Any, path: str) -> Any:
         if isinstance(node, np.ndarray):
-            arrays[path] = np.asarray(node, order="C")
-            return {"array": path}
+            if paths.setdefault(id(node), path) == path:
+                arrays[path] = np.asarray(node, order="C")
+            return {"array": paths[id(node)]}
         if isinstance(node, np.generic):
             return node.item()
         if node is None or isinstance(node, str | int | float):

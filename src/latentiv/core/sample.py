@@ -28,7 +28,7 @@ class Sample:
     Instruments `a` and controls `c` (possibly no columns) are centred,
     scaled and jointly of full rank. `y` is in outcome units. `weights` are positive, and
     `clusters` are integer codes; two-way clusters have the way with more of them in `crossed`.
-    `kind` is read from `y` once, and subsamples keep it.
+    `kind` is read from `y` once, and subsamples keep it. Of several `outcomes`, `y` is the first.
 
     Categories of many levels are in `a_levels` and `c_levels`. Once they are condensed, the last
     columns of `a` and `c` stand for them, `a_table` and `c_table` give those for new rows, and each
@@ -50,6 +50,7 @@ class Sample:
     c_table: LevelTable | None = None
     inflation: Array | None = None
     clusters_assumed: bool = False
+    outcomes: Array | None = None
 
     def __post_init__(self) -> None:
         if self.kind is None:

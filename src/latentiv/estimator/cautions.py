@@ -1,6 +1,7 @@
 """What a user who sees only a model's answers must still hear of."""
 
 import warnings
+from pathlib import Path
 
 import numpy as np
 
@@ -11,13 +12,15 @@ from latentiv.estimator.fitted import Fitted
 
 _FAR = 1.0  # twice as far out as any training row
 _BY_CHANCE = 10  # times the share of new rows that lie a little outside when nothing has changed
-_CALLER = 5  # frames up from here: the line that asked the model
+_HERE = (str(Path(__file__).parents[1]),)  # so that a warning names the line that asked the model
 
 
 def warn_of_failed_checks(fitted: Fitted) -> None:
-    if fitted.checks is not None and fitted.checks.verdict == "fail":
-        message = f"{fitted.checks.headline} The model's summary says why."
-        warnings.warn(message, FailedCheckWarning, stacklevel=_CALLER)
+    for name, each in fitted.by_outcome.items():
+        if each.checks is not None and each.checks.verdict == "fail":
+            message = f"{each.checks.headline} The model's summary says why."
+            message = f"For {name!r}: {message}" if fitted.others else message
+            warnings.warn(message, FailedCheckWarning, skip_file_prefixes=_HERE)
 
 
 def warn_of_unfamiliar_rows(fitted: Fitted, distance: Array | None) -> None:
@@ -28,4 +31,4 @@ def warn_of_unfamiliar_rows(fitted: Fitted, distance: Array | None) -> None:
     expected = len(distance) / fitted.schema.rows
     if (distance > _FAR).any() or outside > _BY_CHANCE * max(expected, 0.5):
         message = UnfamiliarFeaturesWarning(outside, len(distance))
-        warnings.warn(message, stacklevel=_CALLER)
+        warnings.warn(message, skip_file_prefixes=_HERE)

@@ -1,5 +1,6 @@
 """Everything that a fit leaves, which is also what `LatentIV.save` writes."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from latentiv.encoders.identity import IdentityEncoder
@@ -20,6 +21,12 @@ class Fitted:
     model: CausalModel
     checks: Diagnostics | None
     findings: Findings | None = None
+    others: tuple[Fitted, ...] = ()  # of further outcomes
+
+    @property
+    def by_outcome(self) -> dict[str, Fitted]:
+        every = replace(self, others=()), *self.others
+        return {each.schema.outcome.name: each for each in every}
 
     @property
     def found(self) -> Findings:

@@ -1,7 +1,7 @@
 """`LatentIV`: the stages composed behind a scikit-learn estimator."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -18,14 +18,15 @@ from latentiv.diagnostics import Diagnostics
 from latentiv.encoders.base import EncoderMethod
 from latentiv.errors import InputError
 from latentiv.estimator import answers, sensitivity, steps
-from latentiv.estimator.answers import Given, Values
+from latentiv.estimator.answers import Answer, Given, Values
 from latentiv.estimator.best_action import BestAction, find_best_action
 from latentiv.estimator.cautions import warn_of_failed_checks
 from latentiv.estimator.contrasts import contrasts
-from latentiv.estimator.findings import Findings
 from latentiv.estimator.fitted import Fitted
-from latentiv.estimator.options import FirstStageKind, Missing, ModelOptions
+from latentiv.estimator.options import FirstStageKind, Missing, ModelOptions, require_choice
+from latentiv.estimator.outcomes import in_columns, in_rows
 from latentiv.estimator.refusals import check_settings
+from latentiv.estimator.signature import signature
 from latentiv.estimator.summary import Summary, summarize
 from latentiv.inference.estimate import Estimate
 from latentiv.inference.model import CausalModel
@@ -59,6 +60,7 @@ class LatentIV(TransformerMixin, BaseEstimator):
     Attributes
     ----------
     latent_dim_ : the dimension of Z.
+    outcomes_ : the outcomes' names. With several, each answer has columns or rows for each.
     diagnostics_ : the assumption checks, one row each.
     coef_, stderr_ : with a linear second stage, each latent's effect per unit and its robust or
         clustered standard error.
@@ -105,7 +107,8 @@ class LatentIV(TransformerMixin, BaseEstimator):
 
         X is a table, a sparse matrix, a Dask array, an array of images or a column of image paths.
         It may also be an AnnData, of which `layer` is read; the other inputs may then name columns
-        of `.obs`. Instruments and controls may be numbers or categories. `clusters` labels rows
+        of `.obs`. Instruments and controls may be numbers or categories. Several
+        columns of y are outcomes that share the encoder. `clusters` labels rows
         that are not independent, in one way or two. Raises `InputError` for unusable input, and
         `NotIdentifiedError` for a hidden treatment that nothing moves.
         """
@@ -124,9 +127,8 @@ class LatentIV(TransformerMixin, BaseEstimator):
         v = steps.control_variables(first_stage, latents, sample)
         outcome = steps.fit_second_stage(latents, v, sample, first_stage, method, context)
         model = steps.assemble(learned.encoder, latents, v, sample, first_stage, outcome, context)
-        checks = steps.check_assumptions(sample, latents, model, method, context)
-        findings = steps.gather_findings(sample, latents, model, context)
-        return self._adopt(Fitted(options.plain(), prepared.schema, model, checks, findings))
+        sample = replace(sample, x=prepared.sample.x)
+        return self._adopt(steps.finish(options, prepared.schema, sample, latents, model))
 
     def fit_transform(self, X: Any, y: Any = None, **fit_inputs: Any) -> Any:
         """`fit`, then `transform` of the same rows and controls."""
@@ -149,21 +151,21 @@ class LatentIV(TransformerMixin, BaseEstimator):
         Without modifiers its training mean is the outcome's. With `given="controls"`, it is the
         mean outcome at those controls.
         """
-        return answers.structural(self._asked(errors=False), X, controls, given).value()
+        return self._values(answers.structural, X, controls, given)
 
     @suggesting
     def predict_interval(
         self, X: Any, controls: Any = None, level: float = 0.95, given: Given = None
     ) -> tuple[Values, Values]:
         """`(lower, upper)` for `predict`."""
-        return answers.structural(self._asked(), X, controls, given).interval(level)
+        return self._bounds(answers.structural, level, X, controls, given)
 
     @suggesting
     def estimate(
         self, X: Any, controls: Any = None, level: float = 0.95, given: Given = None
     ) -> pd.DataFrame:
         """`predict` and its interval in one pass: the columns estimate, lower and upper."""
-        return answers.structural(self._asked(), X, controls, given).frame(level)
+        return self._frame(answers.structural, level, X, controls, given)
 
     @suggesting
     def effect(self, X0: Any, X1: Any, controls: Any = None) -> Values:
@@ -171,33 +173,33 @@ class LatentIV(TransformerMixin, BaseEstimator):
 
         It is the effect at the `controls`, or without them its average over the training rows.
         """
-        return answers.effect(self._asked(errors=False), X0, X1, controls).value()
+        return self._values(answers.effect, X0, X1, controls)
 
     @suggesting
     def effect_interval(
         self, X0: Any, X1: Any, controls: Any = None, level: float = 0.95
     ) -> tuple[Values, Values]:
         """`(lower, upper)` for `effect`."""
-        return answers.effect(self._asked(), X0, X1, controls).interval(level)
+        return self._bounds(answers.effect, level, X0, X1, controls)
 
     @suggesting
     def predict_do(self, A: Any, X: Any = None, controls: Any = None) -> Values:
         """E[Y | do(A=a)], averaged over the controls unless given; with X, E[Y | X, do(A=a)]."""
-        return answers.intervention(self._asked(errors=False), A, X, controls).value()
+        return self._values(answers.intervention, A, X, controls)
 
     @suggesting
     def predict_do_interval(
         self, A: Any, X: Any = None, controls: Any = None, level: float = 0.95
     ) -> tuple[Values, Values]:
         """`(lower, upper)` for `predict_do`."""
-        return answers.intervention(self._asked(), A, X, controls).interval(level)
+        return self._bounds(answers.intervention, level, A, X, controls)
 
     @suggesting
     def estimate_do(
         self, A: Any, X: Any = None, controls: Any = None, level: float = 0.95
     ) -> pd.DataFrame:
         """`predict_do` in one pass with the rest: the columns estimate, lower, upper, distance."""
-        return answers.intervention(self._asked(), A, X, controls).frame(level)
+        return self._frame(answers.intervention, level, A, X, controls)
 
     @suggesting
     def action_distance(self, A: Any) -> Values:
@@ -211,15 +213,24 @@ class LatentIV(TransformerMixin, BaseEstimator):
 
     @suggesting
     def best_action(
-        self, bounds: Any = None, maximize: bool = True, level: float = 0.95, controls: Any = None
+        self,
+        bounds: Any = None,
+        maximize: bool = True,
+        level: float = 0.95,
+        controls: Any = None,
+        constraints: Iterable[str] | str = (),
+        cost: Mapping[str, Any] | None = None,
     ) -> BestAction:
         """The action whose pessimistic bound is best, with an interval that allows for the choice.
 
         `bounds` is a `(low, high)` pair per instrument, or one pair for all. As a dict by name it
         may also fix a value or list a category's allowed levels; instruments that it leaves out
-        keep to their training range. `controls` is one row.
+        keep to their training range. `controls` is one row. `constraints` are linear, as in
+        "dose + heat <= 3", and `cost` is per unit of an instrument, in the outcome's units.
         """
-        return find_best_action(self._asked(), bounds, maximize, level, controls)
+        if self._parts.others:
+            raise InputError("Choose the outcome to act on: for_outcome(name).best_action(...).")
+        return find_best_action(self._asked(), bounds, maximize, level, controls, constraints, cost)
 
     @suggesting
     def contrasts(self, reference: Any = None, level: float = 0.95) -> pd.DataFrame:
@@ -229,22 +240,28 @@ class LatentIV(TransformerMixin, BaseEstimator):
         theirs in a dict by name. A number counts per unit. `leaky` marks the actions that were left
         out of the treatment's slopes. What is not identified is NaN, and `attrs["note"]` says why.
         """
-        return contrasts(self._parts, reference, level)
+        return in_rows(self._parts, lambda each: contrasts(each, reference, level))
+
+    @suggesting
+    def signature(self, level: float = 0.95) -> pd.DataFrame:
+        """Each feature's change along the direction that raises the outcome, with a q-value."""
+        return in_rows(self._parts, lambda each: signature(each, level))
 
     @suggesting
     def sensitivity(self, level: float = 0.95) -> pd.DataFrame:
         """The direct effect of each instrument at which the treatment's interval would reach 0."""
-        return sensitivity.overturning(self._parts, level)
+        return in_rows(self._parts, lambda each: sensitivity.overturning(each, level))
 
     @suggesting
     def sensitivity_curves(self, level: float = 0.95) -> pd.DataFrame:
         """The treatment's effect and interval over a range of `direct` effects, for a plot."""
-        return sensitivity.curves(self._parts, level)
+        return in_rows(self._parts, lambda each: sensitivity.curves(each, level))
 
     @suggesting
     def summary(self, level: float = 0.95) -> Summary:
         """A regression table in outcome units, with the checks. It prints as text or as HTML."""
-        return summarize(self._parts, level)
+        each = {name: summarize(own, level) for name, own in self._parts.by_outcome.items()}
+        return Summary.joined(each) if self._parts.others else each.popitem()[1]
 
     def save(self, folder: Location) -> None:
         """Write JSON and safetensors, replacing an earlier model there in one step."""
@@ -256,7 +273,7 @@ class LatentIV(TransformerMixin, BaseEstimator):
         fitted = load_record(folder)
         if not isinstance(fitted, Fitted):
             raise InputError(f"{folder} holds one stage's result, not a whole LatentIV model.")
-        return cls(**fitted.settings)._adopt(fitted)
+        return cls.from_fitted(fitted)
 
     @classmethod
     def from_parts(
@@ -265,25 +282,37 @@ class LatentIV(TransformerMixin, BaseEstimator):
         schema: Schema,
         model: CausalModel,
         diagnostics: Diagnostics | None = None,
-        findings: Findings | None = None,
     ) -> Self:
         """The fitted estimator for stages that were run one by one."""
-        fitted = Fitted(options.plain(), schema, model, diagnostics, findings)
-        return cls(**dict(options))._adopt(fitted)
+        return cls(**dict(options))._adopt(Fitted(options.plain(), schema, model, diagnostics))
+
+    @classmethod
+    def from_fitted(cls, fitted: Fitted) -> Self:
+        return cls(**fitted.settings)._adopt(fitted)
+
+    @property
+    def outcomes_(self) -> list[str]:
+        return list(self._parts.by_outcome)
+
+    def for_outcome(self, name: str) -> Self:
+        """The ordinary model of one of the outcomes."""
+        each = self._parts.by_outcome
+        require_choice(name, list(each), "outcome")
+        return self.from_fitted(each[name])
 
     @property
     def diagnostics_(self) -> pd.DataFrame:
         if self._parts.checks is None:
             raise AttributeError("This model was assembled without its checks.")
-        return self._parts.checks.frame()
+        return in_rows(self._parts, lambda each: each.checks.frame())  # type: ignore[union-attr]
 
     @property
     def coef_(self) -> np.ndarray:
-        return self._linear_coefficients().value
+        return np.asarray(in_columns(self._parts, lambda each: _linear_coefficients(each).value)).T
 
     @property
     def stderr_(self) -> np.ndarray:
-        return self._linear_coefficients().stderr
+        return np.asarray(in_columns(self._parts, lambda each: _linear_coefficients(each).stderr)).T
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The latents' names: z0, z1, ..., or the features' where X is kept as it is."""
@@ -315,13 +344,25 @@ class LatentIV(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         return self._fitted
 
-    def _asked(self, errors: bool = True) -> Fitted:
+    def _asked(self) -> Fitted:
         """The parts that answer a question. The first one also hears of any failed check."""
         fitted = self._parts
         if self._unheard:
             self._unheard.clear()
             warn_of_failed_checks(fitted)
-        return fitted if errors else replace(fitted, model=fitted.model.without_errors)
+        return fitted
+
+    def _values(self, question: Callable[..., Answer], *rows: Any) -> Any:
+        def ask(each: Fitted) -> Values:
+            return question(replace(each, model=each.model.without_errors), *rows).value()
+
+        return in_columns(self._asked(), ask)
+
+    def _bounds(self, question: Callable[..., Answer], level: float, *rows: Any) -> Any:
+        return in_columns(self._asked(), lambda each: question(each, *rows).interval(level))
+
+    def _frame(self, question: Callable[..., Answer], level: float, *rows: Any) -> pd.DataFrame:
+        return in_columns(self._asked(), lambda each: question(each, *rows).frame(level))
 
     def _adopt(self, fitted: Fitted) -> Self:
         self._fitted = fitted
@@ -336,11 +377,12 @@ class LatentIV(TransformerMixin, BaseEstimator):
             self.feature_names_in_ = np.array(fitted.schema.features.columns, dtype=object)
         return self
 
-    def _linear_coefficients(self) -> Estimate:
-        coefficients = self._parts.model.linear_coefficients()
-        if coefficients is None:
-            raise AttributeError(
-                'coef_ and stderr_ need second_stage="linear". For a curved effect, see summary() '
-                "or effect(X0, X1)."
-            )
-        return coefficients
+
+def _linear_coefficients(fitted: Fitted) -> Estimate:
+    coefficients = fitted.model.linear_coefficients()
+    if coefficients is None:
+        raise AttributeError(
+            'coef_ and stderr_ need second_stage="linear". For a curved effect, see summary() '
+            "or effect(X0, X1)."
+        )
+    return coefficients

@@ -23,10 +23,14 @@ from latentiv.encoders.identity import Identity, IdentityEncoder
 from latentiv.encoders.linear import Linear
 from latentiv.errors import DivergenceError, NotIdentifiedError
 from latentiv.estimator.findings import Findings
+from latentiv.estimator.fitted import Fitted
 from latentiv.estimator.methods import encoder_method, second_stage_method
+from latentiv.estimator.options import ModelOptions
+from latentiv.estimator.outcomes import for_encoder
 from latentiv.estimator.representation import MOST_TREATMENTS, learn_with_terms
 from latentiv.inference import assembly
 from latentiv.inference.model import CausalModel
+from latentiv.inputs.schema import OutcomeSchema, Schema
 from latentiv.stages.condensing import condensed, with_level_effects, without_level_effects
 from latentiv.stages.first_stage import FirstStage, expanded
 from latentiv.stages.joint import joint_covariance
@@ -38,7 +42,7 @@ from latentiv.stages.terms import Rows, Term
 def learn_representation(
     sample: Sample, method: str | EncoderMethod, context: Context
 ) -> Representation:
-    encoder = encoder_method(method)
+    encoder, sample = encoder_method(method), for_encoder(sample)
     wanted = sample.features if isinstance(encoder, Identity) else context.latent_dim
     levels = sample.a_levels.masses if sample.a_levels else []
     instruments = sample.a.shape[1] + sum(len(mass) - 1 for mass in levels)
@@ -151,10 +155,11 @@ def assemble(
     first_stage: FirstStage,
     outcome: OutcomeModel,
     context: Context,
+    like: CausalModel | None = None,
 ) -> CausalModel:
     sample = without_level_effects(for_stages(sample, latents, first_stage.chosen), outcome)
     return sparing_threads(assembly.assemble)(
-        encoder, latents, v, sample, first_stage, outcome, context
+        encoder, latents, v, sample, first_stage, outcome, context, like
     )
 
 
@@ -170,12 +175,32 @@ def check_assumptions(
     return diagnose(sample, latents, model, second_stage_method(method), context)
 
 
-def gather_findings(
-    sample: Sample, latents: Latents, model: CausalModel, context: Context
-) -> Findings:
-    return Findings.of(
-        for_stages(sample, latents, model.first_stage.chosen), latents, model, context
+def finish(
+    options: ModelOptions, schema: Schema, sample: Sample, latents: Latents, model: CausalModel
+) -> Fitted:
+    """The checks and findings, and all that follows the first stage for any further outcomes."""
+    context, method, first_stage = (
+        options.context(schema=schema),
+        options.second_stage,
+        model.first_stage,
     )
+    features, sample = sample.x, for_stages(sample, latents, first_stage.chosen)
+
+    def finished(schema: Schema, sample: Sample, model: CausalModel) -> Fitted:
+        checks = check_assumptions(sample, latents, model, method, context)
+        findings = Findings.of(features, sample, latents, model, context)
+        return Fitted(options.plain(), schema, model, checks, findings)
+
+    def further(outcome_schema: OutcomeSchema, y: Array) -> Fitted:
+        own = replace(sample, y=y, kind=None)
+        stages = latents, control_variables(first_stage, latents, own), own, first_stage
+        outcome = fit_second_stage(*stages, method, context)
+        other = assemble(model.encoder, *stages, outcome, context, like=model)
+        return finished(replace(schema, outcome=outcome_schema), own, other)
+
+    columns = () if sample.outcomes is None else sample.outcomes.T[1:].copy()
+    others = tuple(map(further, schema.further_outcomes, columns, strict=True))
+    return replace(finished(schema, sample, model), others=others)
 
 
 def _require_finite(values: Array, stage: str) -> None:

@@ -64,6 +64,27 @@ class Summary(str):
     html: str
     tables: dict[str, pd.DataFrame]
 
+    @classmethod
+    def joined(cls, each: dict[str, Summary]) -> Summary:
+        """Of several outcomes, whose names lead the tables' indexes and the sentences."""
+        summary, first = cls("\n\n".join(each.values())), next(iter(each.values()))
+        for name in ("treatments", "actions", "modifiers", "comparison"):
+            tables = {outcome: getattr(own, name) for outcome, own in each.items()}
+            setattr(summary, name, pd.concat(tables, names=["outcome"]))
+        for name in ("estimand", "mediation"):
+            said = {outcome: getattr(own, name) for outcome, own in each.items()}
+            by_outcome = " ".join(f"{outcome}: {text}" for outcome, text in said.items())
+            setattr(
+                summary, name, getattr(first, name) if len({*said.values()}) == 1 else by_outcome
+            )
+        for name in ("terms", "tables"):
+            items = (
+                (o, key, v) for o, own in each.items() for key, v in getattr(own, name).items()
+            )
+            setattr(summary, name, {f"{outcome}: {key}": value for outcome, key, value in items})
+        summary.notes, summary.html = first.notes, "".join(own.html for own in each.values())
+        return summary
+
     @property
     def assumes_mediation(self) -> bool:
         return self.mediation == ASSUMED

@@ -42,22 +42,26 @@ def assemble(
     first_stage: FirstStage,
     outcome: OutcomeModel,
     context: Context,
+    like: CausalModel | None = None,
 ) -> CausalModel:
+    """`like` is another outcome's model, whose parts for the features are shared."""
     rows = Rows.of(sample, latents.z, v)
     jointly = bool(outcome.modifiers) or first_stage.varies_with_controls
     reference = ReferenceSample.of(outcome, rows, context.rng("population"), jointly)
     outcome = _levelled(outcome, reference, rows)
     canonical = Canonical.of(latents.z, expanded(sample, first_stage.chosen))
     components = VarianceComponents.of(outcome, first_stage, rows, canonical, latents.error)
-    compression = None
-    if isinstance(encoder, CompressedEncoder):
-        compression, decoder, encoder = encoder.compression, encoder.decoder, encoder.of_table
+    if like is not None:
+        compression, decoder, support = like.compression, like.decoder, like.support
     else:
-        decoder = fit_decoder(latents.z, sample)
+        compression = None
+        if isinstance(encoder, CompressedEncoder):
+            compression, decoder, encoder = encoder.compression, encoder.decoder, encoder.of_table
+        else:
+            decoder = fit_decoder(latents.z, sample)
+        as_read = compression.as_read(sample.x) if compression else sample.x
+        support = FeatureSupport.of(as_read, latents.z)
     model = CausalModel(encoder, first_stage, outcome, reference, components, decoder)
-    support = FeatureSupport.of(
-        compression.as_read(sample.x) if compression else sample.x, latents.z
-    )
     slopes = SlopeErrors.of(outcome, first_stage, rows, canonical)
     model, levels = replace(model, slopes=slopes, support=support), LevelEffects.of(outcome, rows)
     sample = rows.sample

@@ -54,6 +54,7 @@ class Schema:
     notes: tuple[str, ...]
     crossed_clusters: int | None = None
     clusters_assumed: bool = False
+    further_outcomes: tuple[OutcomeSchema, ...] = ()
 
     @property
     def variables(self) -> tuple[Variable, ...]:

@@ -15,10 +15,9 @@ from latentiv.inputs import Schema
 def check_assumptions(
     options: ModelOptions, schema: Schema, model: CausalModel, sample: Sample, latents: Latents
 ) -> tuple[Diagnostics, LatentIV]:
-    context = options.context(schema=schema)
-    checks = steps.check_assumptions(sample, latents, model, options.second_stage, context)
-    findings = steps.gather_findings(sample, latents, model, context)
-    return checks, LatentIV.from_parts(options, schema, model, checks, findings)
+    fitted = steps.finish(options, schema, sample, latents, model)
+    assert fitted.checks is not None
+    return fitted.checks, LatentIV.from_fitted(fitted)
 
 
 def create_pipeline() -> Pipeline:
