@@ -14,6 +14,7 @@ from typing import Any
 
 import click
 
+from latentiv.cli.best import best
 from latentiv.cli.fit import fit
 from latentiv.cli.predict import predict
 from latentiv.errors import DivergenceError, InputError, NotIdentifiedError
@@ -65,6 +66,7 @@ def cli() -> None:
 
 cli.add_command(fit)
 cli.add_command(predict)
+cli.add_command(best)
 cli.add_command(study)
 
 

@@ -4,6 +4,7 @@ A point holds each instrument's number, or the position of its choice. Linear fu
 are weights on its entries, of which a number has one, and other instruments one for each choice.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NoReturn
 
@@ -21,6 +22,7 @@ from latentiv.inputs.frames import quoted
 _EPSILON = float(np.finfo(float).eps)
 _ROUNDING = 64 * _EPSILON  # of the sizes of a constraint's terms
 _TOUCHING = 1e-6  # in training ranges: the tolerance to which solvers keep a constraint
+_DIGITS = 12  # that a solver's answer can be trusted to have
 _SWEEPS = 20  # of projections; they only guide the search, whose result is then settled
 
 
@@ -176,8 +178,12 @@ class Region:
 
     def _rounded(self, point: Array) -> Array:
         """1 in place of 0.9999999999999999, if that keeps the constraints as well."""
-        short = np.clip([float(f"{value:.13g}") for value in point], self.low, self.high)
-        short = np.where((self.low < point) & (point < self.high), short, point)
+        short = point.copy()
+        for j, unit in zip(self.free, self.units, strict=True):
+            if self.low[j] < point[j] < self.high[j]:
+                size = math.floor(math.log10(max(abs(point[j]), unit)))
+                short[j] = round(float(point[j]), _DIGITS - size) + 0.0  # never -0.0
+        short = np.clip(short, self.low, self.high)
         excess = self.excess(short)
         return point if np.where(self.is_equality, excess != 0, excess > 0).any() else short
 
