@@ -1,25 +1,23 @@
-"""Each feature's slopes on the latents, with a jackknife over groups of rows, in one pass.
+"""Each feature's slopes on the latents, with a jackknife over groups of rows.
 
 A feature's own noise enters the latents, and a confounder may move both. So the slopes are those
 of instrumental variables: the latents are instrumented by the first stage's fit.
 """
 
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag
 
-from latentiv.core.matrix import Block, Matrix, as_floats, by_column, values_of, with_values
-from latentiv.core.sample import Array, Sample, cluster_sums, crossing
-from latentiv.encoders.preprocessing.components import Components
-from latentiv.encoders.preprocessing.shares import Shares
+from latentiv.core.matrix import Matrix
+from latentiv.core.sample import Array, Sample, crossing
+from latentiv.inference.feature_sums import FeatureSums
 from latentiv.inference.model import CausalModel
 from latentiv.linalg import gram, inverse_root, regress, residualise
 from latentiv.stages.first_stage import FirstStage, expanded, jackknifed
-from latentiv.stages.terms import Rows, products
+from latentiv.stages.terms import Rows
 
 # These bound the time, and the groups' sums the memory. With 100 groups t is close to normal.
 _FEWEST_ROWS, _MOST_ROWS, _DENSE_CELLS = 1_000, 50_000, 40_000_000
@@ -29,12 +27,12 @@ _ROUNDING = 1e-12  # of a feature's mean square
 
 @dataclass(frozen=True)
 class Loadings:
-    """The first axis holds the estimate, and then the same without each group of rows.
+    """The first four fields hold the estimate, and then the same without each group of rows.
 
     `slopes` is (..., latents, features), and `precision` one over each feature's variance. `of_z`
     and `of_v` are the covariances of the latents given the controls, and of V. Each row of
-    `factors` turns squared deviations into a variance. Under equal noise a feature's slopes
-    would have the covariance `plain` times its `floor`.
+    `factors` turns squared deviations into a variance, of which the largest counts. A feature's
+    slopes have at least the covariance `plain` times its `floor`.
     """
 
     slopes: Array
@@ -48,187 +46,130 @@ class Loadings:
 
     @classmethod
     def of(cls, features: Array | Matrix, sample: Sample, z: Array, model: CausalModel) -> Loadings:
+        """The slopes are on the canonical latents of `model.components`."""
         # The same rows and groups whatever the seed, so that seeds differ only by their encoders.
         matrix, rng = Matrix.of(features), np.random.default_rng(0)
-        width = int(np.prod(matrix.shape[1:]))
+        width, dim = int(np.prod(matrix.shape[1:])), z.shape[1]
         limit = _MOST_ROWS if matrix.is_sparse else _DENSE_CELLS // width
         chosen = sample.some(int(np.clip(limit, _FEWEST_ROWS, _MOST_ROWS)), rng)
         rows = Rows.of(sample, z).take(chosen)
         weights = rows.sample.weights / rows.sample.weights.sum()
-        controls, z, moved = _regressors(rows, model.first_stage)
-        most = np.clip(_GROUP_CELLS // (width * (z.shape[1] + 1)), _FEWEST_GROUPS, _MOST_GROUPS)
-        groups, factors, freedom = _groups(rows.sample, int(most), rng)
+        most = np.clip(_GROUP_CELLS // (width * (dim + 1)), _FEWEST_GROUPS, _MOST_GROUPS)
+        groups = _Groups.of(rows.sample, weights, int(most), rng)
+        controls, z, moved = _regressors(rows, model)
+        design = np.hstack([controls, z])
+        sums = FeatureSums.of(matrix[chosen], model, design, moved, weights, groups.members)
 
-        def by_group(left: Array, right: Array) -> Array:
-            sums = (cluster_sums(products(left, right) * weights[:, None], way) for way in groups)
-            return np.vstack([*sums]).reshape(-1, left.shape[1], right.shape[1])
+        of_controls, of_z = np.split(sums.moments, [-dim])
+        solve = np.linalg.pinv(groups.without_each(groups.sums(moved, z)))
+        slopes = solve[0] @ groups.total(sums.scores)
+        scores = sums.scores - groups.sums(moved, design) @ np.vstack([of_controls, slopes])
+        changes = np.concatenate([np.zeros((1, dim, width)), solve[1:] @ scores])
 
-        design = np.hstack([controls, z, moved])
-        sums = _Sums.of(matrix[chosen], model, design, moved, weights, groups)
-        of_controls, of_z, of_moved = np.split(sums.moments, [-2 * z.shape[1], -z.shape[1]])
-        relevance = _without_each(gram(moved, z, weights), by_group(moved, z))
-        solve = np.linalg.pinv(relevance)
-        slopes = solve[0] @ of_moved
-        scores = sums.scores
-        scores -= by_group(moved, design[:, : -z.shape[1]]) @ np.vstack([of_controls, slopes])
-
-        ones, v = np.ones((len(z), 1)), z - moved
-        mass = _without_each(np.ones((1, 1)), by_group(ones, ones))
-        covariance, of_v = (_without_each(gram(u, u, weights), by_group(u, u)) for u in (z, v))
-        square = sums.squares[: groups[0].max() + 1].sum(0)
-        mean = (weights @ controls) @ of_controls
-        variance = _without_each(square, sums.squares) / mass[:, 0] - mean**2
-        varies = square - mean**2 > _ROUNDING * square
-        left = (
-            square - (of_controls**2).sum(0) - (slopes * (2 * of_z - covariance[0] @ slopes)).sum(0)
-        )
+        mass = groups.without_each(groups.members.sum(1))[:, None, None]
+        covariance, of_v = (groups.without_each(groups.sums(u, u)) / mass for u in (z, z - moved))
+        square = groups.without_each(sums.squares) / mass[:, 0]
+        variance = square - (weights @ controls @ of_controls) ** 2
+        varies = variance > _ROUNDING * square[0] + 1e-300
+        explained = (of_controls**2).sum(0) + (slopes * (2 * of_z - covariance[0] @ slopes)).sum(0)
         # Filling in missing values shrinks slopes and variances by the share that was seen.
-        gain = varies / np.where(varies, sums.seen, 1.0)
+        gain = varies[0] / np.where(varies[0], sums.seen, 1.0)
+        # Where a rare feature happens to be absent, its residuals show no noise.
+        floor = np.maximum((square[0] - explained) * (1 - sums.nonzero), _ROUNDING * square[0])
         influence = moved * weights[:, None] @ solve[0].T
         return cls(
-            slopes=_without_each(slopes, solve[1:] @ scores) * gain,
-            precision=np.divide(
-                sums.seen, variance, np.zeros_like(variance), where=varies & (variance > 0)
-            ),
-            of_z=covariance / mass,
-            of_v=of_v / mass,
-            factors=factors,
+            slopes=(slopes - changes) * gain,
+            precision=np.divide(sums.seen, variance, np.zeros_like(square), where=varies),
+            of_z=covariance,
+            of_v=of_v,
+            factors=groups.factors,
             plain=influence.T @ influence,
-            # Where a rare feature happens to be absent, its residuals show no noise.
-            floor=left.clip(0) * gain**2 * (1 - sums.nonzero).clip(0),
-            freedom=freedom,
+            floor=floor * gain**2,
+            freedom=groups.freedom,
         )
 
     def along(self, directions: Array) -> tuple[Array, Array]:
-        """Each feature's change along a direction, given like `of_z`'s rows, and its variance."""
-        changes = (directions[:, None] @ self.slopes)[:, 0]
+        """Each feature's change and its variance, along one direction or one for each estimate."""
+        changes, first = (directions[:, None] @ self.slopes)[:, 0], directions[0]
         variance = (self.factors @ (changes[1:] - changes[0]) ** 2).max(0)
-        least = directions[0] @ self.plain @ directions[0] * self.floor
-        return changes[0], np.maximum(variance, least)
+        return changes[0], np.maximum(variance, first @ self.plain @ first * self.floor)
 
-    def geometry(self) -> Array:
-        """Σⱼ lⱼ lⱼᵀ / varⱼ: the squared length of the features' change for a step in the latents.
+    def standardised(self) -> tuple[Array, Array]:
+        """The slopes in units of their noise, (features, latents), and one over each one's unit."""
+        changes, variances = zip(*map(self.along, inverse_root(self.plain).T[:, None]), strict=True)
+        sd = np.sqrt(np.mean(variances, 0))
+        scale = np.divide(1, sd, np.zeros_like(sd), where=sd > 0)
+        return np.transpose(changes * scale), scale
+
+    def geometry(self, counted: Array) -> Array:
+        """Σⱼ lⱼ lⱼᵀ / varⱼ over some features: the squared length of their change, for any step.
 
         The slopes' noise would add to it, along what the instruments move least, and is taken out.
         """
-        first, precision = self.slopes[0], self.precision[0]
-        lengths = [
-            own * each @ own.T for own, each in zip(self.slopes, self.precision, strict=True)
-        ]
-        apart = [(own - first) * precision @ (own - first).T for own in self.slopes[1:]]
-        noise = np.tensordot(self.factors[0], apart, 1)
-        # Of a direction in which nothing but noise shows, that noise's own doubt is left.
+        slopes, precision = self.slopes, self.precision * counted
+        lengths = slopes * precision[:, None] @ slopes.mT
+        apart = slopes[1:] - slopes[0]
+        noise = np.tensordot(self.factors[0], apart * precision[0] @ apart.mT, 1)
         white = inverse_root(lengths[0])
         shares, axes = np.linalg.eigh(white.T @ noise @ white)
         back = lengths[0] @ white @ axes
-        most = 1 - np.sqrt(2 / max(np.count_nonzero(precision), 2))
+        # Of a direction in which only noise shows, one sd of that noise's χ² is left.
+        most = 1 - np.sqrt(2 / max(np.count_nonzero(precision[0]), 2))
         return np.asarray(lengths - back * shares.clip(0, most) @ back.T)
 
 
-def _without_each(total: Array, parts: Array) -> Array:
-    stacked = np.concatenate([np.zeros_like(parts[:1]), parts])
-    return np.subtract(total, stacked, out=stacked)
-
-
-def _regressors(rows: Rows, fitted: FirstStage) -> tuple[Array, Array, Array]:
+def _regressors(rows: Rows, model: CausalModel) -> tuple[Array, Array, Array]:
     """Orthonormal controls, the latents beyond them, and the part that the instruments move."""
     sample, weights = rows.sample, rows.sample.weights
-    first = FirstStage.fit(rows.z, sample, fitted.chosen)
-    v = rows.z - first.mean(sample.a, sample.c)
-    moved = rows.z - jackknifed(Rows(sample, rows.z, v), first)[0].v
+    z = (rows.z - model.components.centre) @ model.components.axes
+    first = FirstStage.fit(z, sample, model.first_stage.chosen)
+    moved = z - jackknifed(Rows(sample, z, z - first.mean(sample.a, sample.c)), first)[0].v
     c = expanded(sample, first.chosen).c
     if (levels := sample.c_levels) is not None:
         moved = residualise(levels.within(moved), levels.within(c), weights)
     c = np.column_stack([c, np.ones(len(c))])
     c = c @ inverse_root(gram(c, c, weights))
-    z, moved = (values - c @ regress(c, values, weights) for values in (rows.z, moved))
+    z, moved = (values - c @ regress(c, values, weights) for values in (z, moved))
     return c, z, moved
 
 
-def _groups(sample: Sample, most: int, rng: np.random.Generator) -> tuple[list[Array], Array, int]:
-    """Each row's group in each way of clustering, the jackknife's factors, and its freedom.
+class _Groups(NamedTuple):
+    """Whole clusters, dealt at random. `members` is (groups, rows), and holds the rows' weights.
 
-    Two ways add up as in `stages.sandwich`. Whole absorbed levels in a group add nothing to it.
-    """
-    ways, levels = sample.clusterings, sample.c_levels
-    if not ways:
-        ways = [np.arange(len(sample)) if levels is None else levels.codes[:, levels.finest]]
-    if len(ways) == 2:
-        ways.append(crossing(*ways))
-    codes = [np.unique(way, return_inverse=True)[1] for way in ways]
-    groups = [(rng.permutation(own.max() + 1) % most)[own] for own in codes]
-    counts = [int(own.max()) + 1 for own in groups]
-    factors = block_diag(*(np.full(count, 1 - 1 / count) for count in counts))
-    if len(ways) == 3:
-        factors = [[1, 1, -1], [1, 0, 0], [0, 1, 0]] @ factors
-    return groups, factors, max(min(counts) - 1, 1)
-
-
-class _Sums(NamedTuple):
-    """Weighted sums of the features: with the design, and by group with `moved` and themselves.
-
-    `seen` and `nonzero` are the shares of each feature's values that are not missing, and not zero.
+    Each way of clustering has `counts` groups, and two ways add up as in `stages.sandwich`.
     """
 
-    moments: Array
-    scores: Array
-    squares: Array
-    seen: Array
-    nonzero: Array
+    members: sparse.csc_array
+    counts: list[int]
 
     @classmethod
-    def of(
-        cls,
-        x: Matrix,
-        model: CausalModel,
-        design: Array,
-        moved: Array,
-        weights: Array,
-        groups: list[Array],
-    ) -> _Sums:
-        if isinstance(model.compression, Components):
-            shares, centre = model.compression.shares, model.compression.mean
-        else:
-            shares, centre = None, model.decoder.decode(model.decoder.latents.mean[None]).ravel()
-        offsets = np.cumsum([0, *(own.max() + 1 for own in groups)])
-        places, width = np.column_stack(groups) + offsets[:-1], len(centre)
-        moments, squares = np.zeros((design.shape[1], width)), np.zeros((offsets[-1], width))
-        scores = np.zeros((offsets[-1], moved.shape[1], width))
-        seen, nonzero, start = np.ones(width), np.zeros(width), 0
-        for block in x.map(partial(_as_read, shares), "signature"):
-            rows = slice(start, start := start + block.shape[0])
-            values, own = values_of(block), weights[rows]
-            nonzero += own @ with_values(block, values != 0)
-            if (is_missing := np.isnan(values)).any():
-                seen -= own @ with_values(block, is_missing)
-                values = np.where(is_missing, by_column(block, centre), values)
-            # Centring, which would fill a sparse block, keeps a large mean from rounding off the rest.
-            values = (
-                values.astype(float) if sparse.issparse(block) else values - centre.astype(float)
-            )
-            block = with_values(block, values)
-            moments += (design[rows] * own[:, None]).T @ block
-            present, members = _members(places[rows], own)
-            squares[present] += _dense(members @ with_values(block, values**2))
-            for j, column in enumerate(moved[rows].T):
-                scores[present, j] += _dense(
-                    with_values(members, members.data * by_column(members, column)) @ block
-                )
-        return cls(moments, scores, squares, seen, nonzero)
+    def of(cls, sample: Sample, weights: Array, most: int, rng: np.random.Generator) -> _Groups:
+        ways, levels, rows = sample.clusterings, sample.c_levels, np.arange(len(sample))
+        if not ways:  # an absorbed level's shift cancels in a group that holds all of it
+            ways = [rows if levels is None else levels.codes[:, levels.finest]]
+        if len(ways) == 2:
+            ways.append(crossing(*ways))
+        codes = [np.unique(way, return_inverse=True)[1] for way in ways]
+        dealt = [(rng.permutation(own.max() + 1) % most)[own] for own in codes]
+        members = [sparse.csc_array((weights, (own, rows))) for own in dealt]
+        return cls(sparse.vstack(members, "csc"), [each.shape[0] for each in members])
 
+    @property
+    def factors(self) -> Array:
+        each = block_diag(*(np.full(count, 1 - 1 / count) for count in self.counts))
+        return np.asarray(each if len(each) == 1 else [[1, 1, -1], [1, 0, 0], [0, 1, 0]] @ each)
 
-def _members(places: Array, weights: Array) -> tuple[Array, sparse.csr_array]:
-    """The groups that these rows are in, and each row's weight in each of them."""
-    present, codes = np.unique(places.ravel(), return_inverse=True)
-    rows = np.arange(len(places)).repeat(places.shape[1])
-    return present, sparse.csr_array((weights[rows], (codes, rows)))
+    @property
+    def freedom(self) -> int:
+        return max(min(self.counts) - 1, 1)
 
+    def sums(self, left: Array, right: Array) -> Array:
+        """Of the rows' outer products."""
+        return np.stack([self.members @ (right * column[:, None]) for column in left.T], 1)
 
-def _dense(block: Block) -> Array:
-    return np.asarray(block.toarray() if sparse.issparse(block) else block)
+    def total(self, sums: Array) -> Array:
+        return np.asarray(sums[: self.counts[0]].sum(0))
 
-
-def _as_read(shares: Shares | None, block: Block) -> Block:
-    if shares is not None:
-        return shares(block)[0]
-    return as_floats(block if block.ndim == 2 else block.reshape(len(block), -1))
+    def without_each(self, sums: Array) -> Array:
+        total = self.total(sums)
+        return np.concatenate([total[None], total - sums])

@@ -2,8 +2,9 @@
 
 With slopes L of the features on the latents, and the outcome's mean gradient β, the direction is
 G⁻¹β, where G = L diag(1 / var) Lᵀ: the least change of the features for a given rise. It leaves a
-bystander latent still if that shares no features with a causal one. So does Cov(V) β, if it shares
-no noise. A feature is called only if it changes along both (Berger's intersection-union test).
+bystander latent still if that shares no features with a causal one, so G leaves shared ones out.
+Some may go unseen. Where there are any, a feature must also change along Cov(V) β to be called,
+which leaves a bystander still if it shares no noise: an intersection-union test.
 """
 
 from typing import NamedTuple
@@ -16,9 +17,11 @@ from latentiv.core.matrix import Matrix
 from latentiv.core.sample import Array, Context, Sample
 from latentiv.encoders.base import Latents
 from latentiv.encoders.identity import IdentityEncoder
+from latentiv.encoders.preprocessing.components import Components
 from latentiv.inference.estimate import Estimate
 from latentiv.inference.loadings import Loadings
 from latentiv.inference.model import CausalModel
+from latentiv.inference.programmes import Programmes, without_dilution
 from latentiv.linalg import root
 from latentiv.records import record
 from latentiv.stages.bases import difference_step
@@ -29,7 +32,7 @@ _GRADIENT_ROWS = 2_000  # f's gradient is free of noise, so few rows give its me
 
 @record("signature")
 class Signature:
-    """For a rise of one sd in the causal factor βᵀZ. `p_value` is that of a feature's being still."""
+    """For a rise of one sd in the causal factor βᵀZ. `p_value` tests that a feature is still."""
 
     value: Array
     stderr: Array
@@ -45,26 +48,20 @@ class Signature:
         model: CausalModel,
         context: Context,
     ) -> Signature:
-        axes = model.components.axes
-        loadings = Loadings.of(
-            features, sample, (latents.z - model.components.centre) @ axes, model
-        )
-        gradient = _mean_gradient(model, latents.z)
-        freedom = min(loadings.freedom, gradient.freedom)
-        error = axes.T @ model.components.error @ axes
-        least_change = np.linalg.pinv(loadings.geometry(), hermitian=True)
-
+        loadings, compression = Loadings.of(features, sample, latents.z, model), model.compression
+        if isinstance(compression, Components) and compression.shares is not None:
+            loadings = without_dilution(loadings, compression.mean)
+        programmes, gradient = Programmes.of(loadings), _mean_gradient(model, latents.z)
+        least_change = np.linalg.pinv(loadings.geometry(programmes.counted), hermitian=True)
+        error = model.components.axes.T @ model.components.error @ model.components.axes
         value, variance = _per_sd(loadings, least_change, gradient, error)
-        score = np.sign(value) * _score(loadings, least_change, gradient)
-        if isinstance(model.encoder, IdentityEncoder) and model.compression is None:
-            # Each feature is a treatment of its own, which the instruments may hardly move.
-            half = np.diag(model.decoder.latents.scale) / 2
-            ends = (model.decoder.latents.mean + side * half for side in (-1, 1))
-            other = np.nan_to_num(model.latent_effect(*ends).p_value(), nan=1.0)
-        else:
-            with_noise = np.sign(value) * _score(loadings, loadings.of_v - error, gradient)
-            other = 2 * stdtr(freedom, -with_noise.clip(0))
-        p_value = np.maximum(2 * stdtr(freedom, -score.clip(0)), other)
+
+        metrics = [least_change, loadings.of_v - error] if programmes.overlap else [least_change]
+        score = np.min([np.sign(value) * _score(loadings, each, gradient) for each in metrics], 0)
+        freedom = float(min(loadings.freedom, gradient.freedom))
+        p_value = 2 * stdtr(freedom, -score.clip(0))
+        if isinstance(model.encoder, IdentityEncoder) and compression is None:
+            p_value = np.fmax(p_value, _robust_p_value(model))
         return cls(value, np.sqrt(variance), p_value, freedom)
 
     def q_value(self) -> Array:
@@ -112,6 +109,13 @@ def _mean_gradient(model: CausalModel, z: Array) -> _Gradient:
     with np.errstate(divide="ignore", invalid="ignore"):
         freedom = np.fmin((variance / doubt) ** 2, np.inf).min()
     return _Gradient(slopes @ outcome.coef, np.hstack(errors), float(freedom))
+
+
+def _robust_p_value(model: CausalModel) -> Array:
+    """The summary's, of each observed treatment, which the instruments may hardly move."""
+    latents = model.decoder.latents
+    half = np.diag(latents.scale) / 2
+    return model.latent_effect(latents.mean - half, latents.mean + half).p_value()
 
 
 def _score(loadings: Loadings, metric: Array, gradient: _Gradient) -> Array:
