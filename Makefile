@@ -36,12 +36,11 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# A snapshot of the latest run. The live server, `kedro viz run`, asks PyPI for newer versions.
-viz: install
-	$(BIN)/kedro viz build --include-previews
-	$(BIN)/python -m http.server 4141 --bind 127.0.0.1 --directory build
+viz: install  # make viz ARGS="--port 4142"
+	$(BIN)/python -m latentiv.project.viz $(ARGS)
 
-mlflow: install
-	MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false \
+# Without an address for it, MLflow does not fetch its catalog of language models.
+mlflow: install  # make mlflow ARGS="--port 5001"
+	MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false MLFLOW_MODEL_CATALOG_URI= \
 	$(BIN)/mlflow server --backend-store-uri sqlite:///mlflow.db --host 127.0.0.1 --port 5000 \
-		--workers 1 --no-serve-artifacts --default-artifact-root mlartifacts
+		--workers 1 --no-serve-artifacts --default-artifact-root mlartifacts $(ARGS)

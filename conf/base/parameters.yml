@@ -32,6 +32,16 @@ model:
   device: auto
   random_state: 0
 
+# The level that a category's others are compared with, and the contrast that leads the report.
+report:
+  reference: null
+  headline: null
+
+# The best action. `search: true` looks for it, as does any argument of `best_action`: bounds,
+# constraints, cost, maximize or controls (docs/decisions.md).
+best:
+  search: null
+
 # What a study's cell fits. `latentiv study` sets it for each cell.
 method: {}
 

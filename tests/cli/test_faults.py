@@ -13,7 +13,7 @@ import pytest
 from latentiv import LatentIV
 from latentiv.storage import load_record
 
-RESULTS = ("model", "report.html", "summary.json")
+RESULTS = ("model", "report.html", "summary.json", "summary.tex", "contrasts.csv")
 LENGTHY = ["--encoder", "infonce", "--effort", "thorough"]
 
 

@@ -1,12 +1,17 @@
+import inspect
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
+from kedro.io import DataCatalog
 
 from latentiv import InputError, LatentIV
+from latentiv.datasets.formats import for_display
+from latentiv.pipeline_registry import register_pipelines
 from latentiv.project.parameters import validate
-from latentiv.project.runs import run_pipeline
+from latentiv.project.runs import conf_source, run_pipeline
 from latentiv.simulation import Design, simulate
 
 STAGES = ["simulate", "representation", "first_stage", "second_stage", "diagnostics"]
@@ -173,6 +178,32 @@ def test_every_entry_but_the_page_has_a_preview(whole):
     assert json.loads(previews["sample"])["x"].startswith("(400, 10)")
     assert previews["effects"]["columns"][:3] == ["of", "term", "estimate"]
     assert previews["evaluation_figures"].startswith("iVBOR")  # a PNG in base64
+
+
+def test_a_preview_tells_an_unbounded_interval_from_a_missing_number():
+    table = pd.DataFrame({"value": [-np.inf, np.nan, 1.23456e-30, 1.23456, 0, 7]})
+    assert list(for_display(table, 5)["value"]) == ["-inf", "n/a", "1.235e-30", 1.235, 0]
+
+
+def test_each_nodes_function_lies_in_the_file_that_kedro_viz_names():
+    for pipeline in register_pipelines().values():
+        for node in pipeline.nodes:
+            assert inspect.getfile(node.func) == inspect.getfile(inspect.unwrap(node.func))
+
+
+def test_kedro_viz_keeps_the_stages_order_in_every_pipeline():
+    manager = pytest.importorskip("kedro_viz.data_access").DataAccessManager()
+    config = yaml.safe_load((conf_source() / "base/catalog.yml").read_text())
+    manager.add_catalog(DataCatalog.from_config(config), pipelines := register_pipelines())
+    manager.add_pipelines(pipelines)
+    folders = {e["metadata"]["kedro-viz"]["layer"]: e["filepath"] for e in config.values()}
+    for name in pipelines:
+        nodes = manager.get_nodes_for_registered_pipeline(name)
+        used = {getattr(node, "layer", None) for node in nodes}
+        layers = manager.get_sorted_layers_for_registered_pipeline(name)
+        assert [layer for layer in layers if layer in used] == sorted(
+            used - {None}, key=folders.get
+        )
 
 
 @pytest.mark.parametrize("preset", ["one_sided_offer", "curved_controls"])

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from latentiv import LatentIV
+from latentiv.pipeline_registry import register_pipelines
 
 SMALL = """
 simulation: {preset: linear, rows: 400, test_rows: 200}
@@ -49,6 +50,24 @@ def test_a_run_is_tracked_and_leaves_git_clean(project, kedro, mlflow_runs):
     assert status.stdout == b""
 
 
+def workflow(project):
+    """The latest run, as Kedro-Viz reads it."""
+    reader = pytest.importorskip("kedro_viz.api.rest.responses.run_events")
+    events = json.loads((project / ".viz/kedro_pipeline_events.json").read_text())
+    return reader.transform_events_to_structured_format(events)
+
+
+@pytest.mark.filterwarnings("ignore:ORJSONResponse")
+def test_kedro_viz_finds_each_nodes_time_and_each_entrys_size(project, kedro):
+    status, pipeline = workflow(project), register_pipelines()["__default__"]
+    from kedro_viz.integrations.kedro.hooks_utils import hash_node
+
+    assert set(status.nodes) == {hash_node(node) for node in pipeline.nodes}
+    assert 0 < sum(node.duration for node in status.nodes.values()) < status.pipeline.duration
+    report = status.datasets[hash_node("report")]
+    assert report.size == versions(project, "report.html")[0].stat().st_size
+
+
 @pytest.mark.parametrize(
     ("arguments", "reason"),
     [
@@ -86,21 +105,7 @@ def test_any_runner_logs_each_entry_once(project, kedro, mlflow_runs, monkeypatc
     assert run.info.status == "FINISHED" and len(run.outputs.model_outputs) == 1
     assert run.data.tags.keys() == first.data.tags.keys()
     assert len(client.get_metric_history(run.info.run_id, "latent_r2")) == 1
-
-
-@pytest.mark.slow
-def test_kedro_viz_shows_layers_and_previews(project, kedro):
-    kedro("viz", "build", "--include-previews")
-    main = json.loads((project / "build/api/main").read_text())
-    assert main["layers"][:4] == ["data", "representation", "first stage", "second stage"]
-    kinds = {}
-    for node in main["nodes"]:
-        if node["type"] == "data" and node["name"] != "report":
-            details = json.loads((project / "build/api/nodes" / node["id"]).read_text())
-            assert details["preview"], node["name"]
-            kinds[node["name"]] = details["preview_type"]
-    assert (kinds["figures"], kinds["effects"]) == ("ImagePreview", "TablePreview")
-    assert kinds["encoder"] == "JSONPreview"
+    assert len(workflow(project).datasets) == len(register_pipelines()["__default__"].all_outputs())
 
 
 @pytest.mark.slow
@@ -128,3 +133,4 @@ def test_ctrl_c_is_recorded_as_killed(project, kedro, start, script, mlflow_runs
     os.killpg(process.pid, signal.SIGINT)
     process.communicate()
     assert process.returncode != 0 and mlflow_runs(project)[1][-1].info.status == "KILLED"
+    assert workflow(project).pipeline.error.message == "Interrupted"

@@ -1,3 +1,4 @@
+import html
 import json
 import os
 import shutil
@@ -55,13 +56,15 @@ def test_a_run_logs_its_parameters_curves_metrics_figures_and_versions(
     model = {"encoder": {"name": "infonce", "epochs": 3}}
     ours = simulated("__default__", folder, tracking=TRACKED, model=model)
     client, (*_, run) = mlflow_runs(folder)
-    assert (run.info.status, run.info.run_name) == ("FINISHED", "linear, infonce, linear")
+    name = f"linear, 400 rows, infonce encoder, linear ({ours.version[-6:]})"
+    assert (run.info.status, run.info.run_name) == ("FINISHED", name)
     params = run.data.params
     assert (params["model.encoder"], params["model.encoder.epochs"]) == ("infonce", "3")
     assert params["simulation.rows"] == "400" and "table.path" not in params
 
     metrics = ours.load("metrics")
     assert run.data.metrics["latent_r2"] == metrics["latent_r2"]
+    assert run.data.metrics["accuracy/effect_error"] == metrics["effect_error"]
     assert run.data.metrics["naive.do_error"] == metrics["naive"]["do_error"]
     assert ours.load("encoder_losses")
     for name, curve in ours.load("encoder_losses").items():
@@ -72,6 +75,22 @@ def test_a_run_logs_its_parameters_curves_metrics_figures_and_versions(
     assert versions == {f"catalog.{name}": ours.version for name in ours.entries}
     figures = client.list_artifacts(run.info.run_id, "evaluation_figures")
     assert [file.path for file in figures] == ["evaluation_figures/evaluation.png"]
+
+
+def test_no_two_runs_share_a_name(folder, simulated, mlflow_runs):
+    changes = {"simulation": {"seed": 3}, "model": {"effort": "quick", "random_state": 5}}
+    for _ in range(2):
+        simulated(["simulate", "representation"], folder, tracking=TRACKED, **changes)
+    first, second = (run.info.run_name for run in mlflow_runs(folder)[1][-2:])
+    assert first.startswith("linear, 400 rows, seed 3, linear encoder, quick, fit seed 5 (")
+    assert first != second
+
+
+def test_a_description_holds_no_markup(folder):
+    run, text = open_store(folder, experiment="names").start_run("marked"), "![a](b) <i>c</i> &lt;"
+    run.describe(text)
+    note = run.client.get_run(run.run_id).data.tags["mlflow.note.content"]
+    assert html.unescape(note) == text and not set("[]<>") & set(note)
 
 
 def test_intervals_and_checks_reach_mlflow(analysis):

@@ -27,7 +27,7 @@ def _dimension(_context: Any, _option: Any, value: str | None) -> int | str | No
     "--out",
     required=True,
     type=Location(file_okay=False),
-    help="The folder for model, report.html and summary.json.",
+    help="The folder for model, report.html, summary.json and the tables.",
 )
 @columns("--controls", "Covariates to hold fixed.")
 @columns("--categorical", "Instruments or controls whose numbers are codes for categories.")
@@ -52,6 +52,13 @@ def _dimension(_context: Any, _option: Any, value: str | None) -> int | str | No
 )
 @click.option("--device", metavar="NAME", help="auto (default), cpu, cuda or mps.")
 @click.option("--seed", "random_state", type=click.IntRange(0), metavar="N", help="[default: 0]")
+@click.option("--reference", metavar="LEVEL", help="The arm that the others are compared with.")
+@click.option("--headline", metavar="NAME", help="The arm or instrument that leads the report.")
+@click.option(
+    "--best",
+    type=click.Choice(["highest", "lowest"]),
+    help="Also report the action with that outcome. `latentiv best` takes limits and costs.",
+)
 @file_options
 @click.option("--scheduler", metavar="ADDRESS", help="Read large features on a Dask cluster.")
 @click.option("--no-mlflow", is_flag=True, help="Do not log the run to MLflow.")
@@ -67,17 +74,20 @@ def fit(out: str, scheduler: str | None, no_mlflow: bool, quiet: bool, **given: 
 
     from latentiv.cli import results
     from latentiv.cli.account import account
-    from latentiv.project.parameters import validate
+    from latentiv.project.parameters import Report, validate
     from latentiv.project.runs import run_pipeline
     from latentiv.project.table import UserTable, read_roles
 
     table = {name: given.pop(name) for name in UserTable.model_fields if name in given}
+    report, aim = {name: given.pop(name) for name in Report.model_fields}, given.pop("best")
     given["modifiers"] = _MODIFIER_WORDS.get(given["modifiers"], given["modifiers"])
     model = {name: value for name, value in given.items() if value is not None}
     tracking = {"enabled": not no_mlflow}
     parameters: dict[str, Any] = {
         "table": table,
         "model": model,
+        "report": report,
+        "best": {"search": True, "maximize": aim == "highest"} if aim else {},
         "tracking": tracking,
         "progress": not quiet,
     }

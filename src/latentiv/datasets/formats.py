@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from latentiv.estimator.latent_iv import LatentIV
 
 _PREVIEW_ROWS = 20
+_SMALLEST_SHOWN = 1e-6  # as a number, of which pandas writes ten decimals
 
 
 class RecordDataset(AtomicDataset[Any]):
@@ -74,8 +75,8 @@ class TableDataset(AtomicDataset[pd.DataFrame]):
         ParquetDataset(filepath=str(path)).save(data)
 
     def preview(self) -> TablePreview:
-        head = self.load().head(_PREVIEW_ROWS)
-        return TablePreview(json.loads(head.to_json(orient="split", double_precision=4)))
+        head = for_display(self.load(), _PREVIEW_ROWS)
+        return TablePreview(json.loads(head.to_json(orient="split")))
 
 
 class FiguresDataset(AtomicDataset[dict[str, bytes]]):
@@ -106,6 +107,18 @@ class PageDataset(AtomicDataset[str]):
         utf8 = {"encoding": "utf-8"}
         options = {"open_args_load": utf8, "open_args_save": utf8}
         return TextDataset(filepath=str(path), fs_args=options)
+
+
+def for_display(table: pd.DataFrame, rows: int) -> pd.DataFrame:
+    """The first rows to four significant digits, and as text what JSON would give as null."""
+
+    def shown(cell: Any) -> Any:
+        if not isinstance(cell, float):
+            return str(cell) if isinstance(cell, bool) else cell
+        is_plain = cell == 0 or _SMALLEST_SHOWN <= abs(cell) < np.inf
+        return float(f"{cell:.4g}") if is_plain else f"{cell:.4g}".replace("nan", "n/a")
+
+    return table.head(rows).map(shown)
 
 
 def _outline(node: Any, arrays: dict[str, np.ndarray]) -> Any:

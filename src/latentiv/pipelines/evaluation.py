@@ -11,7 +11,7 @@ from latentiv.estimator.options import ModelOptions
 from latentiv.evaluation.naive import naive_model
 from latentiv.inference.model import CausalModel
 from latentiv.inputs import Schema
-from latentiv.reporting.against_truth import draw_evaluation
+from latentiv.reporting import against_truth
 from latentiv.simulation import Predictions, Truth, predict_test_rows, score
 
 logger = logging.getLogger(__name__)
@@ -42,6 +42,16 @@ def evaluate(
         *(scores[name] for name in ("effect_error", "do_error") for scores in (ours, naive)),
     )
     return ours | {"do_coverage": covered.mean(), "naive": naive}
+
+
+def draw_evaluation(
+    predictions: dict[str, Predictions],
+    do_curve: pd.DataFrame,
+    truth: Truth,
+    metrics: dict[str, Any],
+) -> dict[str, bytes]:
+    # A node's own function is undecorated, or Kedro-Viz would name the decorator's file.
+    return against_truth.draw_evaluation(predictions, do_curve, truth, metrics)
 
 
 def create_pipeline() -> Pipeline:

@@ -11,8 +11,11 @@ from latentiv.inputs import Missing, Schema, prepare
 from latentiv.pipelines import wiring
 from latentiv.project.table import Roles, UserTable, read_roles
 
+# The command line has read the table already. Kedro would warn of a union that it could see.
+type Table = UserTable | Roles
 
-def read_table(table: UserTable | Roles, missing: Missing) -> tuple[Sample, Schema, dict[str, Any]]:
+
+def read_table(table: Table, missing: Missing) -> tuple[Sample, Schema, dict[str, Any]]:
     inputs, image_column, description = table if isinstance(table, Roles) else read_roles(table)
     prepared = prepare(**inputs, missing=missing)
     # The sample has its own copy of the features, and Arrow would keep the table's memory.

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from latentiv.core.validation import explain
 from latentiv.errors import InputError
+from latentiv.estimator.best_action import Goal
 from latentiv.estimator.options import ModelOptions
 from latentiv.project.method import Method
 from latentiv.project.sources import Source
@@ -24,6 +25,25 @@ class RefusedRun(InputError, ClickException):
 
 class Simulation(Design):
     seed: int = Field(0, ge=0)
+
+
+class Report(BaseModel):
+    """`reference` is that of `LatentIV.contrasts`, and `headline` names one of its rows."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    reference: str | dict[str, str] | None = None
+    headline: str | None = None
+
+
+class Best(Goal):
+    """Unless `search` says, the best action is sought if any other field is set."""
+
+    search: bool | None = None
+
+    @property
+    def is_wanted(self) -> bool:
+        return self != Best() if self.search is None else self.search
 
 
 class Storage(BaseModel):
@@ -53,6 +73,8 @@ class Parameters(BaseModel):
     simulation: Simulation = Simulation()
     table: UserTable = UserTable()
     model: ModelOptions = ModelOptions()
+    report: Report = Report()
+    best: Best = Best()
     method: Method = Method()  # of a study's cell
     storage: Storage = Storage()
     tracking: Tracking = Tracking()

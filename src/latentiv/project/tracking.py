@@ -12,13 +12,16 @@ from io import StringIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
 from kedro.framework.hooks import hook_impl
 from kedro.io import DataCatalog
 from kedro.pipeline import Pipeline
 
 from latentiv.core.locations import local_copy, without_secrets
 from latentiv.datasets import AtomicDataset
+from latentiv.datasets.formats import for_display
 from latentiv.datasets.lineage import Lineage
+from latentiv.project.parameters import Parameters
 from latentiv.project.versions import VERSIONS, entries
 from latentiv.tracking.flat import flatten
 
@@ -28,6 +31,18 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _MOST_TAG_LETTERS = 2000
+_MOST_TABLE_ROWS = 1000  # of a preview, which the browser loads whole
+# What a run's name says, of the settings that differ from their defaults.
+_NAMED = {
+    "simulation.preset": "{}",
+    "table.path": "{}",
+    "simulation.rows": "{} rows",
+    "simulation.seed": "seed {}",
+    "model.encoder": "{} encoder",
+    "model.second_stage": "{}",
+    "model.effort": "{}",
+    "model.random_state": "fit seed {}",
+}
 
 
 class TrackingHook:
@@ -41,6 +56,7 @@ class TrackingHook:
     def __init__(self) -> None:
         self._run: TrackedRun | None = None
         self._unlogged: dict[str, AtomicDataset[Any]] = {}
+        self._metrics: dict[str, float] = {}
         self._failures: list[str] = []
         self._owner = _this_thread()
         # Kedro calls no hook on Ctrl-C.
@@ -81,7 +97,7 @@ class TrackingHook:
             self._unlogged = unlogged
             if kind := entry.metadata.get("mlflow"):
                 with local_copy(entry.path) as path:
-                    _log_entry(self._run, kind, path)
+                    self._metrics |= _log_entry(self._run, kind, path)
 
     @hook_impl
     def after_pipeline_run(self) -> None:
@@ -98,6 +114,11 @@ class TrackingHook:
                 for name in [name for name, entry in self._unlogged.items() if entry.exists()]:
                     self.after_dataset_saved(name)
         run, self._run, self._unlogged = self._run, None, {}
+        metrics, self._metrics = self._metrics, {}
+        if run and metrics:
+            with self._attempt():
+                run.log_key_metrics(metrics)
+                run.log_metrics({k: v for k, v in metrics.items() if not k.startswith("answer.")})
         if run:
             with self._attempt():
                 if error:
@@ -130,16 +151,23 @@ def _this_thread() -> tuple[int, int]:
     return os.getpid(), threading.get_ident()
 
 
-def _log_entry(run: TrackedRun, kind: str, path: Path) -> None:
+def _log_entry(run: TrackedRun, kind: str, path: Path) -> dict[str, float]:
+    """Returns the metrics, which wait for the end: a run's page lists them as they were logged."""
     match kind:
         case "metrics":
             # Numbers become metrics and verdicts tags, so both are columns in the table of runs.
             values = flatten(json.loads(path.read_bytes()))
-            run.log_metrics({k: v for k, v in values.items() if isinstance(v, int | float)})
             for name, value in values.items():
-                if name.endswith("verdict"):
-                    run.set_tag(name, value)
+                if name.endswith("verdict") or name == "answer.action":
+                    run.set_tag(name, value[:_MOST_TAG_LETTERS])
+            if "headline" in values:
+                run.describe(values["headline"][:_MOST_TAG_LETTERS])
             run.log_artifact(path)
+            return {name: value for name, value in values.items() if type(value) in (int, float)}
+        case "table":
+            if len(table := pd.read_parquet(path)):
+                run.log_table(for_display(table, _MOST_TABLE_ROWS), path.stem)
+                run.log_artifact(path)
         case "curves":
             run.log_curves({f"loss.{k}": v for k, v in json.loads(path.read_bytes()).items()})
         case "terms":
@@ -152,13 +180,19 @@ def _log_entry(run: TrackedRun, kind: str, path: Path) -> None:
             from latentiv.tracking.pyfunc import log_model
 
             log_model(run, path)
+    return {}
 
 
 def _name(lineage: Lineage) -> str:
-    """The data and the methods, such as "infoiv, infonce, 2sls", which tell runs apart."""
-    settings = flatten(lineage.settings)
-    parts = ("simulation.preset", "table.path", "model.encoder", "model.second_stage")
-    return ", ".join(Path(settings[part]).name for part in parts if settings.get(part))
+    """Such as "infoiv, 400 rows, seed 2, 2sls (8dfbf4)": the version's suffix makes it unique."""
+    settings, defaults = flatten(lineage.settings), flatten(Parameters())
+    defaults |= dict.fromkeys(["simulation.preset", "simulation.rows"])
+    parts = [
+        words.format(Path(str(settings[name])).name)
+        for name, words in _NAMED.items()
+        if name in settings and settings[name] != defaults[name]
+    ]
+    return f"{', '.join(parts)} ({VERSIONS.version.rpartition('-')[2]})"
 
 
 TRACKING = TrackingHook()

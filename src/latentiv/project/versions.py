@@ -35,6 +35,7 @@ class VersionHook:
     """
 
     def __init__(self) -> None:
+        self.version = ""
         self.pinned: dict[str, AtomicDataset[Any]] = {}
         self.to_save: dict[str, AtomicDataset[Any]] = {}
 
@@ -43,7 +44,7 @@ class VersionHook:
         self, run_params: dict[str, Any], pipeline: Pipeline, catalog: DataCatalog
     ) -> None:
         # Kedro's run id is a millisecond, which two runs can share.
-        version = f"{run_params['run_id']}-{secrets.token_hex(3)}"
+        version = self.version = f"{run_params['run_id']}-{secrets.token_hex(3)}"
         whole = [pipelines[name] for name in run_params["pipeline_names"] or ["__default__"]]
         self.pinned, self.to_save = entries(catalog, pipeline.datasets()), {}
         try:

@@ -11,10 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from sqlalchemy import URL, make_url
 
 from latentiv.core.atomic import locked, write
 from latentiv.tracking.flat import distinct_keys, flatten
+from latentiv.tracking.highlights import KEY_METRICS, as_markdown, saved_view
 
 # MLflow reads these as it is imported. Its own retries would wait minutes for a dead server.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -26,7 +28,7 @@ os.environ.setdefault("MLFLOW_UV_AUTO_DETECT", "false")  # would upload the work
 
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, LifecycleStage, Metric, Param
-from mlflow.utils.mlflow_tags import MLFLOW_EXPERIMENT_KIND, MLFLOW_PARENT_RUN_ID
+from mlflow.utils.mlflow_tags import MLFLOW_EXPERIMENT_KIND, MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NOTE
 from mlflow.utils.validation import MAX_ENTITY_KEY_LENGTH, MAX_PARAM_VAL_LENGTH
 
 _MOST_CURVE_POINTS = 500
@@ -39,17 +41,24 @@ class TrackedRun:
     run_id: str
 
     def log_params(self, nested: Mapping[str, Any]) -> None:
-        params = [Param(k, str(v)[:MAX_PARAM_VAL_LENGTH]) for k, v in flatten(nested).items()]
+        flat = flatten(nested)
+        named = zip(distinct_keys(flat, MAX_ENTITY_KEY_LENGTH), flat.values(), strict=True)
+        params = [Param(key, str(value)[:MAX_PARAM_VAL_LENGTH]) for key, value in named]
         self.client.log_batch(self.run_id, params=params)
 
     def log_metrics(self, values: Mapping[str, float | None]) -> None:
         """Numbers by name; one that does not apply (None) is left out."""
         self.log_curves({name: [value] for name, value in values.items() if value is not None})
 
+    def log_key_metrics(self, values: Mapping[str, float]) -> None:
+        """Those of them that matter most, under the names that put them first."""
+        found = {key: values[name] for name, key in KEY_METRICS.items() if name in values}
+        metrics = [Metric(key, value, _now(), 0) for key, value in found.items()]
+        self.client.log_batch(self.run_id, metrics=metrics)
+
     def log_curves(self, curves: Mapping[str, Iterable[float]]) -> None:
         """One point per step, thinned evenly, from the last step back, when there are many."""
-        now = int(time.time() * 1000)
-        metrics = []
+        now, metrics = _now(), []
         keys = distinct_keys(curves, MAX_ENTITY_KEY_LENGTH)
         for key, curve in zip(keys, curves.values(), strict=True):
             points = [Metric(key, float(value), now, step) for step, value in enumerate(curve)]
@@ -59,6 +68,13 @@ class TrackedRun:
     def log_artifact(self, path: str | Path) -> None:
         """A file or a folder, under its own name."""
         self.client.log_artifact(self.run_id, str(path))
+
+    def log_table(self, table: pd.DataFrame, name: str) -> None:
+        """As `tables/<name>.json`, which MLflow's pages show and compare across runs."""
+        self.client.log_table(self.run_id, table, f"tables/{name}.json")
+
+    def describe(self, text: str) -> None:
+        self.set_tag(MLFLOW_RUN_NOTE, as_markdown(text))
 
     def set_tag(self, name: str, value: str) -> None:
         self.client.set_tag(self.run_id, name, value)
@@ -94,15 +110,21 @@ def open_store(folder: str | Path, uri: str | None = None, experiment: str = "la
         if database and not database.exists():
             _create_database(database)
         client = MlflowClient(uri)
-        found = client.get_experiment_by_name(experiment)
+        found, view = client.get_experiment_by_name(experiment), saved_view(_now())
         if found and found.lifecycle_stage == LifecycleStage.DELETED:
             _free_name(client, found)
         elif found:
             if database and artifacts and found.artifact_location != artifacts:
                 _move_artifacts(database, found, artifacts)
+            for name in view.keys() - found.tags.keys() if database else ():  # an older store
+                client.set_experiment_tag(found.experiment_id, name, view[name])
             return Store(client, found.experiment_id)
         kind = {MLFLOW_EXPERIMENT_KIND: "custom_model_development"}  # opens on runs, not on traces
-        return Store(client, client.create_experiment(experiment, artifacts, kind))
+        return Store(client, client.create_experiment(experiment, artifacts, kind | view))
+
+
+def _now() -> int:
+    return int(time.time() * 1000)
 
 
 def _free_name(client: MlflowClient, deleted: Experiment) -> None:
