@@ -35,6 +35,12 @@ class Fitted:
         return self.findings
 
     @property
+    def is_naive(self) -> bool:
+        """Whether nothing corrects for confounding."""
+        stage = self.settings["second_stage"]
+        return bool((stage["name"] if isinstance(stage, dict) else stage) == "naive")
+
+    @property
     def keeps_features(self) -> bool:
         """Whether the latents are the columns of X themselves."""
         is_kept = isinstance(self.model.encoder, IdentityEncoder) and not self.model.compression

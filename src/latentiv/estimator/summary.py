@@ -134,7 +134,7 @@ def summarize(fitted: Fitted, level: float) -> Summary:
     compared, mediation = comparison(fitted, treatments, level), mediation_note(fitted)
     if len(compared):
         sections[_COMPARISON] = compared.set_axis([", ".join(row) for row in compared.index])
-    is_naive = fitted.model.outcome.is_naive
+    is_naive = fitted.is_naive
     notes = [note for note in (_NAIVE if is_naive else estimand, mediation) if note]
     if fitted.model.outcome.plain_stderr is not None:
         notes.append(_PLAIN_ERRORS)

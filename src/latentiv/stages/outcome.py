@@ -8,7 +8,7 @@ import numpy as np
 from latentiv.core.levels import LevelTable
 from latentiv.core.sample import Array, Context, Sample, chunks
 from latentiv.records import record
-from latentiv.stages.bases import Basis, EmptyBasis
+from latentiv.stages.bases import Basis
 from latentiv.stages.covariance import Covariance
 from latentiv.stages.first_stage import FirstStage
 from latentiv.stages.links import IDENTITY, LOGIT, Link
@@ -90,11 +90,6 @@ class OutcomeModel:
         """Whether the effect is a line in z, at any one value of the controls."""
         first = (term.factors[0] for term in self.terms if "z" in term.sources)
         return all(factor.basis.straight for factor in first)
-
-    @property
-    def is_naive(self) -> bool:
-        """Whether nothing corrects for confounding."""
-        return isinstance(self.control_basis, EmptyBasis) and not self.plug_in
 
     @property
     def modifiers(self) -> list[str]:
