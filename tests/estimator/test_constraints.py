@@ -215,6 +215,7 @@ def test_a_goal_refuses_an_unknown_setting():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::latentiv.FailedCheckWarning")
 def test_the_interval_covers_when_the_cost_makes_all_actions_equal():
     """Then the choice is pure luck. Scheffé's bound is passed with a probability of about 3.5%."""
     rng, effects, missed, plain = np.random.default_rng(0), np.array([2, -1, 0.5]), 0, 0

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from latentiv import InputError, LatentIV
+from latentiv.inputs import indicators, prepare
 from latentiv.inputs.indicators import exclusive_groups, shared_stem
 
 
@@ -73,6 +74,17 @@ def test_a_setting_without_an_answer_is_refused(arms, drop_first, row, rule):
     new.iloc[0, :2] = row
     with pytest.raises(InputError, match=f"Row 'new' .* never saw: {rule} one of 'arm_0"):
         model.predict_do(new)
+
+
+def test_rows_are_prepared_again_as_for_a_model_that_grouped_nothing(monkeypatch):
+    x, y, A = trial()
+    spelt = pd.get_dummies(A, drop_first=True)
+    grouped = prepare(x, y, spelt).schema
+    with monkeypatch.context() as patch:
+        patch.setattr(indicators, "exclusive_groups", lambda *_: [])
+        apart = prepare(x, y, spelt).schema
+    for like, name in ((grouped, "arm=arm_01"), (apart, "arm_01")):
+        assert prepare(x, y, spelt, like=like).schema.instruments.encoded_names[1] == name
 
 
 def test_one_indicator_names_its_whole_category_as_a_modifier():

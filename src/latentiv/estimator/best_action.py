@@ -119,7 +119,7 @@ def _prices(cost: Any, region: Region) -> dict[str, float]:
     """The cost of each number's unit and of each level, by its name in a constraint."""
     if not isinstance(cost, Mapping | pd.Series | None):
         raise InputError(f'cost is a dict by instrument, such as {{"dose": 0.2}}; got {cost!r}.')
-    prices = {}
+    prices: dict[str, Any] = {}
     for name, price in () if cost is None else cost.items():
         if isinstance(price, Mapping | pd.Series):
             prices |= {f"{name}[{level_name(level)}]": own for level, own in price.items()}

@@ -37,7 +37,7 @@ class Region:
         self.counts = [len(r.choices) or 1 for r in ranges]
         self.starts = np.cumsum([0, *self.counts[:-1]])
         # Solvers get the free numbers in training ranges, so that no unit is too small or large.
-        self.units = np.array([ranges[j].column.high - ranges[j].column.low for j in self.free])
+        self.units = np.array([r.column.high - r.column.low for r in ranges if r.is_free])
         self.variables = {
             name: (j, *place) for j, r in enumerate(ranges) for name, place in r.variables().items()
         }

@@ -238,10 +238,16 @@ class Encoded(NamedTuple):
 
 
 def learn_covariates(
-    frame: pd.DataFrame, role: str, named: bool, weights: np.ndarray, controls: Encoded | None
+    frame: pd.DataFrame,
+    role: str,
+    named: bool,
+    weights: np.ndarray,
+    controls: Encoded | None,
+    like: CovariateSchema | None = None,
 ) -> Encoded:
     """Encode training rows, without columns that earlier ones or the `controls` explain."""
-    groups = indicators.exclusive_groups(frame, named)
+    apart = {column.name for column in like.columns if not column.indicators} if like else set()
+    groups = [g for g in indicators.exclusive_groups(frame, named) if apart.isdisjoint(g)]
     limits.ENCODED_COLUMNS.check(frame.shape[1] - sum(len(group) - 1 for group in groups), role)
     prior, absorbed = controls[:2] if controls else (np.empty((len(frame), 0)), None)
     described = _describe_all(frame, groups, role, named, weights)

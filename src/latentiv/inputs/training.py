@@ -58,8 +58,12 @@ def prepare(
     sample_weight: Any = None,
     missing: Missing = "raise",
     layer: str | None = None,
+    like: Schema | None = None,
 ) -> Prepared:
-    """The sample that the stages fit, and the schema that reads new rows, for any method."""
+    """The sample that the stages fit, and the schema that reads new rows, for any method.
+
+    `like` is an earlier fit's schema. Indicators that it holds apart, as in 0.1.0, stay apart.
+    """
     if y is None:
         raise InputError("LatentIV requires y to be passed, but the target y is None.")
     if instruments is None:
@@ -93,7 +97,8 @@ def prepare(
     for role in ("controls", "instruments"):  # an instrument must add something to the controls
         table = tables.get(role, pd.DataFrame(index=range(len(x))))
         named = bool(frames.given_names(given.get(role)))
-        encoded[role] = learn_covariates(table, role, named, weights, encoded.get("controls"))
+        earlier = encoded.get("controls"), getattr(like, role, None)
+        encoded[role] = learn_covariates(table, role, named, weights, *earlier)
         for column in encoded[role].schema.columns:
             if column.levels is None and not column.binary:
                 values = column.encode(table, role)[:, 0]
