@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from latentiv.core.matrix import Block, Matrix, as_floats, by_column, values_of, with_values
+from latentiv.core.matrix import Block, Matrix, as_floats, by_column, by_row, values_of, with_values
 from latentiv.core.sample import Array
 from latentiv.encoders.preprocessing.components import Components
 from latentiv.encoders.preprocessing.shares import Shares
@@ -34,14 +34,14 @@ class FeatureSums(NamedTuple):
         design: Array,
         instruments: Array,
         weights: Array,
-        groups: sparse.csc_array,
+        groups: Array,
     ) -> FeatureSums:
-        """`groups` is (groups, rows), and holds a row's weight where it is a member."""
+        """`groups` has a column for each way of grouping the rows, and no two share a number."""
         if isinstance(model.compression, Components):
             shares, centre = model.compression.shares, model.compression.mean.astype(float)
         else:
             shares, centre = None, model.decoder.decode(model.decoder.latents.mean[None]).ravel()
-        count, width, stop = groups.shape[0], len(centre), 0
+        count, width, stop = groups.max() + 1, len(centre), 0
         moments, squares = np.zeros((design.shape[1], width)), np.zeros((count, width))
         scores = np.zeros((count, instruments.shape[1], width))
         seen, nonzero = np.full(width, weights.sum()), np.zeros(width)
@@ -54,13 +54,12 @@ class FeatureSums(NamedTuple):
                 values = np.where(is_missing, by_column(block, centre), values)
             # A large mean would round off the rest. Sparse features have none.
             values = values.astype(float) if sparse.issparse(block) else values - centre
-            block = with_values(block, values)
+            block, squared = with_values(block, values), with_values(block, values**2)
             moments += (design[rows] * own[:, None]).T @ block
-            present = np.unique(groups[:, rows].indices)  # a block of large images has few
-            members = groups[:, rows].tocsr()[present]
-            squares[present] += _product(members, with_values(block, values**2))
-            for j, column in enumerate(instruments[rows].T):
-                scores[present, j] += _product(members @ sparse.diags_array(column), block)
+            for way in groups[rows].T:
+                present, codes = np.unique(way, return_inverse=True)  # few, for large images
+                scores[present] += _by_group(block, codes, instruments[rows] * own[:, None])
+                squares[present] += _by_group(squared, codes, own[:, None])[:, 0]
         return cls(moments, scores, squares, seen, nonzero)
 
 
@@ -70,6 +69,13 @@ def _as_read(shares: Shares | None, block: Block) -> Block:
     return as_floats(block if block.ndim == 2 else block.reshape(len(block), -1))
 
 
-def _product(members: sparse.csr_array, block: Block) -> Array:
-    product = members @ block
-    return np.asarray(product.toarray() if sparse.issparse(product) else product)
+def _by_group(block: Block, codes: Array, columns: Array) -> Array:
+    """`columns.T @ block` within each group, as (groups, columns, features)."""
+    count, (rows, width) = codes.max() + 1, block.shape
+    if not sparse.issparse(block):
+        members = (sparse.csr_array((own, (codes, np.arange(rows)))) for own in columns.T)
+        return np.stack([each @ block for each in members], 1)
+    # With each group's features set apart, one product with dense columns gives all the sums.
+    places = block.indices + by_row(block, (codes * width).astype(np.int32))
+    apart = sparse.csr_array((block.data, places, block.indptr), (rows, count * width))
+    return np.asarray(apart.T @ columns).reshape(count, width, -1).mT

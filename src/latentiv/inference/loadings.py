@@ -22,6 +22,7 @@ from latentiv.stages.terms import Rows
 # These bound the time, and the groups' sums the memory. With 100 groups t is close to normal.
 _FEWEST_ROWS, _MOST_ROWS, _DENSE_CELLS = 1_000, 50_000, 40_000_000
 _FEWEST_GROUPS, _MOST_GROUPS, _GROUP_CELLS = 20, 100, 5_000_000
+_CLEAR = 3.0  # sds of the noise's χ², by which the slopes' squares must exceed it
 _ROUNDING = 1e-12  # of a feature's mean square
 
 
@@ -58,7 +59,7 @@ class Loadings:
         groups = _Groups.of(rows.sample, weights, int(most), rng)
         controls, z, moved = _regressors(rows, model)
         design = np.hstack([controls, z])
-        sums = FeatureSums.of(matrix[chosen], model, design, moved, weights, groups.members)
+        sums = FeatureSums.of(matrix[chosen], model, design, moved, weights, groups.numbers)
 
         of_controls, of_z = np.split(sums.moments, [-dim])
         solve = np.linalg.pinv(groups.without_each(groups.sums(moved, z)))
@@ -113,9 +114,10 @@ class Loadings:
         white = inverse_root(lengths[0])
         shares, axes = np.linalg.eigh(white.T @ noise @ white)
         back = lengths[0] @ white @ axes
-        # Of a direction in which only noise shows, one sd of that noise's χ² is left.
-        most = 1 - np.sqrt(2 / max(np.count_nonzero(precision[0]), 2))
-        return np.asarray(lengths - back * shares.clip(0, most) @ back.T)
+        # Where little else shows, the noise stays. It keeps steps off a barely moved latent.
+        doubt = _CLEAR * shares * np.sqrt(2 / max(int(np.count_nonzero(precision[0])), 1))
+        real = (1 - shares).clip(0)
+        return np.asarray(lengths - back * (shares * real**2 / (real**2 + doubt**2)) @ back.T)
 
 
 def _regressors(rows: Rows, model: CausalModel) -> tuple[Array, Array, Array]:
@@ -153,6 +155,11 @@ class _Groups(NamedTuple):
         dealt = [(rng.permutation(own.max() + 1) % most)[own] for own in codes]
         members = [sparse.csc_array((weights, (own, rows))) for own in dealt]
         return cls(sparse.vstack(members, "csc"), [each.shape[0] for each in members])
+
+    @property
+    def numbers(self) -> Array:
+        """Each row's group in each way."""
+        return np.asarray(self.members.indices, np.intp).reshape(-1, len(self.counts))
 
     @property
     def factors(self) -> Array:

@@ -7,14 +7,16 @@ Some may go unseen. Where there are any, a feature must also change along Cov(V)
 which leaves a bystander still if it shares no noise: an intersection-union test.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import null_space
 from scipy.special import stdtr
 from scipy.stats import false_discovery_control
 
 from latentiv.core.matrix import Matrix
-from latentiv.core.sample import Array, Context, Sample
+from latentiv.core.sample import Array, Context, Sample, some_rows
 from latentiv.encoders.base import Latents
 from latentiv.encoders.identity import IdentityEncoder
 from latentiv.encoders.preprocessing.components import Components
@@ -25,9 +27,12 @@ from latentiv.inference.programmes import Programmes, without_dilution
 from latentiv.linalg import root
 from latentiv.records import record
 from latentiv.stages.bases import difference_step
-from latentiv.stages.terms import Points
+from latentiv.stages.terms import Points, Rows
 
-_GRADIENT_ROWS = 2_000  # f's gradient is free of noise, so few rows give its mean
+_GRADIENT_ROWS = 5_000  # they bound the time, and their noise is counted
+# An imperfect encoder turns β by this angle for each unit of its error's share in f's variance.
+# Measured on curved features, like the factors in `variance`.
+_TURN = 0.5
 
 
 @record("signature")
@@ -51,8 +56,10 @@ class Signature:
         loadings, compression = Loadings.of(features, sample, latents.z, model), model.compression
         if isinstance(compression, Components) and compression.shares is not None:
             loadings = without_dilution(loadings, compression.mean)
-        programmes, gradient = Programmes.of(loadings), _mean_gradient(model, latents.z)
+        programmes = Programmes.of(loadings)
         least_change = np.linalg.pinv(loadings.geometry(programmes.counted), hermitian=True)
+        gradient = _mean_gradient(model, Rows.of(sample, latents.z))
+        gradient = gradient.turned(least_change[0], _TURN * model.components.effect_share)
         error = model.components.axes.T @ model.components.error @ model.components.axes
         value, variance = _per_sd(loadings, least_change, gradient, error)
 
@@ -86,23 +93,31 @@ class _Gradient(NamedTuple):
     errors: Array
     freedom: float
 
+    def turned(self, metric: Array, angle: float) -> _Gradient:
+        """With errors of this relative size, which leave the rise along `metric @ β` as it is."""
+        across = null_space((metric @ self.value)[None]) * angle * np.linalg.norm(self.value)
+        return self._replace(errors=np.hstack([self.errors, across]))
 
-def _mean_gradient(model: CausalModel, z: Array) -> _Gradient:
+
+def _mean_gradient(model: CausalModel, every: Rows) -> _Gradient:
     """Of the outcome's index, over the rows' latents and all controls."""
     outcome, components = model.outcome, model.components
     assert outcome.covariance is not None
+    count = 1 if outcome.is_straight else _GRADIENT_ROWS
+    rows = every.take(some_rows(len(every), count, np.random.default_rng(0)))
+    points = Points(rows.sample.c, z=rows.z, averaged=True)
+    weights = rows.sample.weights / rows.sample.weights.sum()
     step = difference_step(model.decoder.latents.scale)
-    z = z[:1] if outcome.is_straight else z[:: len(z) // _GRADIENT_ROWS + 1]
-    c = np.zeros((len(z), model.reference.c.shape[1]))
     slopes = np.zeros((len(step), len(outcome.coef)))
     for term, columns, _ in model.predictor.reading("z"):
-        here, *moved = (
-            term(Points(c, z=z + move, averaged=True)).mean(0) for move in (0, *np.diag(step))
-        )
+        moves = (0, *np.diag(step))
+        here, *moved = (weights @ term(replace(points, z=rows.z + move)) for move in moves)
         slopes[:, columns] = (moved - here) / step[:, None]
     to_axes = np.linalg.pinv(components.axes)
-    slopes = to_axes @ slopes
-    errors = [root(outcome.covariance.of(slopes))]
+    slopes, each = to_axes @ slopes, model.predictor.gradient("z", points, step) @ to_axes.T
+    # A curved effect's mean gradient also depends on which rows were drawn.
+    drawn = rows.sample.unit_sums(weights[:, None] * (each - weights @ each))
+    errors = [root(outcome.covariance.of(slopes) + drawn.T @ drawn)]
     if components.average_slope is not None:
         errors.append(to_axes @ components.average_slope)
     variance, doubt = outcome.covariance.variance(slopes)
@@ -133,7 +148,7 @@ def _per_sd(
     direction = metric @ slope
     rise, spread = direction @ slope, (covariance @ slope @ slope).clip(0)
     if not (rise[0] > 0 and spread[0] > 0):
-        return np.zeros((2, loadings.slopes.shape[2]))
+        return np.zeros_like(loadings.floor), np.zeros_like(loadings.floor)
     length = np.sqrt(spread) / np.where(rise > 0, rise, rise[0])
     change, variance = loadings.along(direction * length[:, None])
     rescaling = covariance[0] @ slope / spread[0] - 2 * direction[0] / rise[0]
