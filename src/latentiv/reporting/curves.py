@@ -1,40 +1,42 @@
-"""The numbers behind the figures: the outcome against each action, and what latents stand for."""
+"""The numbers behind the panels: the mean outcome against each action or observed treatment."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from latentiv.core.sample import Array, Sample
+from latentiv.core.matrix import Matrix
+from latentiv.core.sample import Array, Sample, some_rows
 from latentiv.errors import InputError
 from latentiv.evaluation.naive import naive_model
+from latentiv.inference.estimate import Estimate
 from latentiv.inference.model import CausalModel
-from latentiv.inputs import prepare
-from latentiv.inputs.covariates import Covariate, level_name
+from latentiv.inputs.covariates import Covariate, CovariateSchema, level_name
+from latentiv.reporting.training import group_means
 
 if TYPE_CHECKING:
     from latentiv.estimator.latent_iv import LatentIV
 
 MOST_ACTIONS = 8
 MOST_LEVELS = 12
-MOST_LATENTS = 12
 _POINTS = 25
 # Curves run past each end of the training range by this share of its width.
 _OVERHANG = 0.5
+_OBSERVED_ROWS = 20_000  # each takes a prediction; a tenth of them has a mean within 0.02 sd
+_REFERENCE_ROWS = 64  # over which each of those predictions averages
 
 
-def training_sample(fitted: LatentIV, X: Any, y: Any, **fit_inputs: Any) -> Sample:
-    """The rows as the stages saw them, from the arguments that were given to `fit`."""
-    if "instruments" not in fit_inputs:
-        raise InputError("Pass the same data as to `fit`, including instruments=.")
-    prepared = prepare(X, y, **fit_inputs, missing=fitted.options_.missing)
-    new, old = (
-        (s.features.shape, s.features.names, s.instruments.encoded_names, s.controls.encoded_names)
-        for s in (prepared.schema, fitted.schema_)
-    )
-    if new != old or not np.isclose(prepared.schema.outcome.mean, fitted.schema_.outcome.mean):
-        raise InputError("These are not the model's training data. Pass the same as to `fit`.")
-    return prepared.sample
+def held_setting(instruments: CovariateSchema, rows: int = 1) -> pd.DataFrame:
+    """Where the other instruments stay while one moves: typical, but with switches off.
+
+    A switch's mean cannot occur, and off is possible even among switches that exclude each other.
+    """
+    setting = instruments.typical(rows)
+    for column in instruments.columns:
+        if column.binary:
+            setting[column.name] = column.low
+    return setting
 
 
 def shown_actions(fitted: LatentIV) -> list[Covariate]:
@@ -55,32 +57,84 @@ def shown_actions(fitted: LatentIV) -> list[Covariate]:
 def action_curves(
     fitted: LatentIV, sample: Sample | None = None, level: float = 0.95
 ) -> pd.DataFrame:
-    """E[Y | do(A)] along each instrument, with the others at their typical values.
+    """E[Y | do(A)] along each instrument, with the others at their `held_setting`.
 
     One row per point: `action`, its `value` (or `label`, for a category or a binary instrument),
-    `estimate`, `lower` and `upper`. Given the training sample, `naive` is the answer of a
-    regression that does not correct for confounding.
+    `estimate`, `lower` and `upper`. The training sample adds `naive`, from a regression that does
+    not correct for confounding, and `observed`, the mean outcome of the rows at or around that
+    point, less what the model puts down to their other instruments and controls.
     """
-    instruments = fitted.schema_.instruments
+    instruments, model, columns = fitted.schema_.instruments, fitted.model_, shown_actions(fitted)
+    left = {} if sample is None else _mean_residuals(fitted, sample, columns)
     points, encoded = [], []
-    for column in shown_actions(fitted):
-        values = _sweep(column)
-        actions = instruments.typical(len(values))
+    for column in columns:
+        residuals = left.get(column.name, pd.Series(dtype=float))
+        values, is_discrete = _sweep(column), column.levels is not None or column.binary
+        values = values if is_discrete else sorted({*values, *residuals.index})
+        actions = held_setting(instruments, len(values))
         actions[column.name] = values
         encoded.append(instruments.encode(actions))
-        discrete = column.levels is not None or column.binary
-        place = {"label": list(map(level_name, values))} if discrete else {"value": values}
-        points.append(pd.DataFrame({"action": column.name, **place}))
-    curves = pd.concat(points, ignore_index=True).reindex(columns=["action", "value", "label"])
-    a = np.concatenate(encoded)
-    estimate = fitted.model_.predict_do(a)
-    lower, upper = estimate.interval(level)
-    curves = curves.astype({"label": "str"}).assign(
-        estimate=estimate.value, lower=lower, upper=upper
-    )
+        place = {"label": list(map(level_name, values))} if is_discrete else {"value": values}
+        own = {"action": column.name, "left": residuals.reindex(values).to_numpy()}
+        points.append(pd.DataFrame(own | place))
+    every, a = pd.concat(points, ignore_index=True), np.concatenate(encoded)
+    curves = _with_estimate(every, "action", model.predict_do(a), level)
     if sample is not None:
-        curves["naive"] = _naive_do(fitted.model_, sample, a)
+        curves["naive"] = _within_limits(_naive(model, sample).predict_do(a), model)
+        curves["observed"] = _rough(model).predict_do(a).value + every["left"]
     return curves
+
+
+def dose_response(fitted: LatentIV, sample: Sample, level: float = 0.95) -> pd.DataFrame:
+    """The mean outcome with an observed treatment set, over the range that it took.
+
+    The columns are those of `action_curves`, with `treatment` for `action`. Here `observed` is
+    the plain mean outcome. Other treatments stay at their `held_treatments`.
+    """
+    if not fitted._parts.keeps_features:
+        raise InputError("This treatment is hidden, so it has no dose. See plot_signature.")
+    model, x = fitted.model_, Matrix.of(sample.x).dense()
+    held = list(held_treatments(fitted, sample).values())
+    points, settings = [], []
+    for position, name in enumerate(fitted.schema_.features.names[:MOST_ACTIONS]):
+        own = x[:, position].astype(float)
+        means, ends = group_means(own, sample.y, sample.weights), _ends(own)
+        if _is_switch(own):
+            values, place = ends, {"label": list(map(level_name, ends))}
+        else:
+            values = sorted({*np.linspace(ends[0], ends[1], _POINTS), *means.index})
+            place = {"value": values}
+        settings.append(np.tile(held, (len(values), 1)))
+        settings[-1][:, position] = values
+        observed = means.reindex(values).to_numpy()
+        points.append(pd.DataFrame({"treatment": name, **place, "observed": observed}))
+    every, at = pd.concat(points, ignore_index=True), np.concatenate(settings)
+    return _with_estimate(every, "treatment", model.predict(at), level).assign(
+        naive=_within_limits(_naive(model, sample).predict(at), model), observed=every["observed"]
+    )
+
+
+def held_treatments(fitted: LatentIV, sample: Sample) -> dict[str, float]:
+    """Each observed treatment's mean, or a binary one's lower value."""
+    columns = Matrix.of(sample.x).dense().T.astype(float)
+    return {
+        name: np.nanmin(own) if _is_switch(own) else np.nanmean(own)
+        for name, own in zip(fitted.schema_.features.names, columns, strict=True)
+    }
+
+
+def _ends(values: Array) -> list[Any]:
+    return [np.nanmin(values), np.nanmax(values)]
+
+
+def _is_switch(values: Array) -> bool:
+    return bool((np.isin(values, _ends(values)) | np.isnan(values)).all())
+
+
+def _with_estimate(points: pd.DataFrame, key: str, found: Estimate, level: float) -> pd.DataFrame:
+    lower, upper = found.interval(level)
+    table = points.reindex(columns=[key, "value", "label"]).astype({"label": "str"})
+    return table.assign(estimate=found.value, lower=lower, upper=upper)
 
 
 def _sweep(column: Covariate) -> list[Any]:
@@ -94,28 +148,50 @@ def _sweep(column: Covariate) -> list[Any]:
     return list(np.linspace(start, column.high + overhang, _POINTS))
 
 
-def _naive_do(model: CausalModel, sample: Sample, a: Array) -> Array:
-    value = naive_model(model, sample).without_errors.predict_do(a).value
-    return np.clip(value, *model.outcome.link.limits or (None, None))
+def _naive(model: CausalModel, sample: Sample) -> CausalModel:
+    return naive_model(model, sample).without_errors
 
 
-def latent_sweeps(fitted: LatentIV, steps: Array) -> Array:
-    """The features at `steps` standard deviations along each latent: (latents, steps, ...)."""
-    decoder = fitted.model_.decoder
-    moves = np.diag(decoder.latents.scale)[:MOST_LATENTS, None] * steps[:, None]
-    z = (decoder.latents.mean + moves).reshape(-1, fitted.latent_dim_)
-    return decoder.decode(z).reshape(len(moves), len(steps), *decoder.shape)
+def _rough(model: CausalModel) -> CausalModel:
+    """Quick enough for every row. An observed mean takes only differences of its predictions."""
+    return replace(model.without_errors, reference=model.reference.thinned(_REFERENCE_ROWS))
 
 
-def latent_profiles(fitted: LatentIV, count: int = 6) -> dict[str, pd.DataFrame]:
-    """For each latent, the features that change most with one standard deviation of it.
+def _within_limits(found: Estimate, model: CausalModel) -> Array:
+    return np.clip(found.value, *model.outcome.link.limits or (None, None))
 
-    `change` is in a feature's own units, and `in_sd` in its standard deviations.
-    """
-    below, above = np.moveaxis(latent_sweeps(fitted, np.array([-0.5, 0.5])), 1, 0)
-    names, scale = list(fitted.schema_.features.names), fitted.model_.decoder.feature_scale
-    profiles = {}
-    for latent, change in zip(fitted.get_feature_names_out(), above - below, strict=False):
-        table = pd.DataFrame({"change": change, "in_sd": change / scale}, index=names)
-        profiles[latent] = table.iloc[np.argsort(-np.abs(change / scale), kind="stable")[:count]]
-    return profiles
+
+def _mean_residuals(
+    fitted: LatentIV, sample: Sample, columns: list[Covariate]
+) -> dict[str, pd.Series]:
+    """What E[Y | do(A), C] leaves of the outcome, by the value or level of each instrument."""
+    instruments = fitted.schema_.instruments
+    few = sample.take(some_rows(len(sample), _OBSERVED_ROWS, np.random.default_rng(0)))
+    a = few.a[:, : few.given_widths[0]]
+    codes = np.empty((len(few), 0)) if few.a_levels is None else few.a_levels.codes
+    controls = few.given_controls if fitted.schema_.controls.columns else None
+    expected = _rough(fitted.model_).predict_do(np.hstack([a, codes]), c=controls).value
+
+    scaled = a if instruments.mixing is None else np.linalg.solve(instruments.mixing.T, a.T).T
+    given = scaled * instruments.scale + instruments.center
+    places = {variable.name: list(variable.columns) for variable in instruments.variables("a")}
+    coded = [column.name for column in instruments.columns if column.coded]
+    means = {}
+    for column in columns:
+        own, levels = given[:, places[column.name]], column.levels
+        if levels is None:
+            values = own[:, 0].clip(column.low, column.high)
+            if column.binary:
+                values = np.where(values > (column.low + column.high) / 2, column.high, column.low)
+        else:
+            if column.coded:
+                values = codes[:, coded.index(column.name)]
+            else:
+                kept = np.isin(column.encoded_names, instruments.encoded_names)
+                values = own.round() @ (1 + np.flatnonzero(kept))
+            values = np.where(values < MOST_LEVELS, values, np.nan)
+        found = group_means(values, few.y - expected, few.weights)
+        means[column.name] = (
+            found.set_axis([levels[int(i)] for i in found.index]) if levels else found
+        )
+    return means
