@@ -83,7 +83,7 @@ def draw(trial: Trial, seed: int) -> tuple[tuple, pd.DataFrame]:
 
 
 def measure(trial: Trial, seed: int) -> list[float]:
-    """Each part's coverage, the leaks found, whether a valid arm is marked, and the share of NaN."""
+    """Each part's coverage, the leaks found, whether a valid arm is marked, and the NaNs."""
     inputs, truth = draw(trial, seed)
     with warnings.catch_warnings(action="ignore"):
         found = LatentIV(effort="quick").fit(*inputs).contrasts()

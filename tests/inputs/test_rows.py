@@ -114,7 +114,7 @@ def test_new_rows_in_another_order_are_aligned(study, fitted):
     ("change", "message"),
     [
         (lambda s: s.but(y=s.y.to_numpy()[:-1]), "X has 400 rows but y has 399"),
-        (lambda s: s.but(y=s.A.add_prefix("y")), "single column"),
+        (lambda s: s.but(y=np.ones((400, 101))), "the limit is 100"),
         (lambda s: s.but(y=s.y * 0), "constant"),
         (lambda s: s.but(A=np.ones((400, 2, 2))), "one or two dimensions"),
         (lambda s: s.but(A=None), "instruments=A"),

@@ -48,6 +48,7 @@ def _pairs(*flags: str, metavar: str, help: str) -> Any:
     metavar="NAME=AMOUNT",
     help="In the outcome's units, for each unit (dose=0.2) or for a level (arm[b]=1.5).",
 )
+@click.option("--outcome", metavar="NAME", help="Which one, if the model has several.")
 @click.option("--minimize/--maximize", help="Seek the lowest outcome, or by default the highest.")
 @_pairs(
     "--controls",
@@ -83,6 +84,9 @@ def best(folder: str, minimize: bool, level: float, out: str | None, **given: An
     from latentiv import LatentIV
 
     model = LatentIV.load(folder)
+    if given["outcome"] is None and len(model.outcomes_) > 1:
+        raise click.UsageError(f"Choose with --outcome among {', '.join(model.outcomes_)}.")
+    model = model.for_outcome(given["outcome"] or model.outcomes_[0])
     schema = model.schema_
     bounds = _by_name(given["bounds"], schema.instruments.given, "--bounds")
     controls = _by_name(given["controls"], schema.controls.given, "--controls")

@@ -28,6 +28,7 @@ SPARSE_CELLS = Limit(
     "cells, counting the zeros, which are filled in",
     'Use encoder="auto" or "linear", which keep it sparse.',
 )
+OUTCOMES = Limit(100, "columns", "Fit the outcomes in groups.")
 IMAGE_SIDE = Limit(1_024, "pixels along one side", "Shrink the images.")
 IMAGE_CHANNELS = Limit(64, "channels", "Keep the channels that matter.")
 LEVELS = {

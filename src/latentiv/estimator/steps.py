@@ -1,8 +1,11 @@
 """The stages of a fit. `LatentIV.fit` and the pipelines' nodes call these, in this order."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from latentiv.core.clusters import with_real_dependence
 from latentiv.core.identification import check_relevance
@@ -37,6 +40,8 @@ from latentiv.stages.joint import joint_covariance
 from latentiv.stages.outcome import OutcomeModel, SecondStageMethod
 from latentiv.stages.selection.choices import assignment_terms, first_stage_terms, is_observed
 from latentiv.stages.terms import Rows, Term
+
+_MOST_THREADS = 4  # each holds one outcome's designs
 
 
 def learn_representation(
@@ -198,9 +203,14 @@ def finish(
         other = assemble(model.encoder, *stages, outcome, context, like=model)
         return finished(replace(schema, outcome=outcome_schema), own, other)
 
-    columns = () if sample.outcomes is None else sample.outcomes.T[1:].copy()
-    others = tuple(map(further, schema.further_outcomes, columns, strict=True))
-    return replace(finished(schema, sample, model), others=others)
+    if sample.outcomes is None:
+        return finished(schema, sample, model)
+    # Torch's thread count, which the papers' stages set, is one for the whole process.
+    threads = min(os.cpu_count() or 1, _MOST_THREADS) if method in ("auto", "linear") else 1
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
+        others = pool.map(further, schema.further_outcomes, sample.outcomes.T[1:].copy())
+        first = pool.submit(finished, schema, sample, model)
+        return replace(first.result(), others=tuple(others))
 
 
 def _require_finite(values: Array, stage: str) -> None:

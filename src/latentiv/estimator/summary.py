@@ -49,8 +49,8 @@ class Summary(str):
 
     `modifiers` has the effect in each modifier's groups, `terms` each stage's chosen terms, and
     `estimand` the sentence that says whose effect it is. `notes` say how the inputs were taken.
-    `comparison` has the plain regressions of an observed treatment, and `mediation` says whether the
-    instruments act through the treatment alone.
+    `comparison` has the plain regressions of an observed treatment, and `mediation` says whether
+    the instruments act through the treatment alone.
     """
 
     treatments: pd.DataFrame

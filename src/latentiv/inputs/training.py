@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -89,8 +90,10 @@ def prepare(
         )
 
     weights = _weights(tables["sample_weight"]) if "sample_weight" in tables else np.ones(len(x))
-    outcome, outcome_schema, outcome_notes = _outcome(tables["y"].iloc[:, 0], weights)
-    _refuse_outcome_among_features(x, outcome, features)
+    each = (_outcome(column, weights) for _, column in tables["y"].items())
+    outcomes, outcome_schemas, outcome_notes = zip(*each, strict=True)
+    for outcome in outcomes:
+        _refuse_outcome_among_features(x, outcome, features)
     ways = cluster_codes(tables["clusters"]) if "clusters" in tables else []
 
     encoded: dict[str, Encoded] = {}
@@ -108,8 +111,10 @@ def prepare(
     if not a.schema.columns:
         raise NotIdentifiedError(" ".join(["No instrument is left to move the features.", *notes]))
 
-    sample = Sample(x, outcome, a.values, c.values, weights, *ways)  # type: ignore[arg-type]
+    sample = Sample(x, outcomes[0], a.values, c.values, weights, *ways)  # type: ignore[arg-type]
     sample = replace(sample, a_levels=a.levels, c_levels=c.levels)
+    if len(outcomes) > 1:
+        sample = replace(sample, outcomes=np.column_stack(outcomes))
     if not ways:
         sample = with_small_levels_as_clusters(sample)
     elif a.levels is None:
@@ -119,7 +124,8 @@ def prepare(
         features=features,
         instruments=a.schema,
         controls=c.schema,
-        outcome=outcome_schema,
+        outcome=outcome_schemas[0],
+        further_outcomes=outcome_schemas[1:],
         support=ActionSupport.of(a.values, weights),
         masks_missing=missing == "mask",
         rows=len(x),
@@ -128,7 +134,7 @@ def prepare(
         crossed_clusters=int(ways[1].max()) + 1 if ways[1:] else None,
         clusters_assumed=sample.clusters_assumed,
         weighted="sample_weight" in tables,
-        notes=(*notes, *outcome_notes),
+        notes=(*notes, *chain(*outcome_notes)),
     )
     for note in schema.notes:
         warnings.warn(note, InputWarning, stacklevel=4)  # the line that called `fit`
@@ -164,13 +170,7 @@ def _refuse_shared_columns(given: Mapping[str, Any], tables: Mapping[str, pd.Dat
 
 def _aligned_tables(given: Mapping[str, Any], count: int) -> dict[str, pd.DataFrame]:
     """Every input but X as a table in X's row order. Unlabelled inputs go by position."""
-    tables = {
-        role: frames.as_frame(data, role, PREFIXES.get(role, role))
-        if role in (*PREFIXES, "clusters")
-        else frames.as_column(data, role).to_frame()
-        for role, data in given.items()
-        if role != "X"
-    }
+    tables = {role: _as_table(data, role) for role, data in given.items() if role != "X"}
     rows.require_equal_lengths({"X": count} | {role: len(tables[role]) for role in tables})
     indexed = [role for role, data in given.items() if frames.row_labels(data) is not None]
     for role in indexed[1:]:
@@ -187,6 +187,15 @@ def _aligned_tables(given: Mapping[str, Any], count: int) -> dict[str, pd.DataFr
             )
         tables[role] = tables[role].iloc[order]
     return tables
+
+
+def _as_table(data: Any, role: str) -> pd.DataFrame:
+    table = frames.as_frame(data, role, PREFIXES.get(role, role))
+    if role == "y" and table.shape[1] > 1:
+        limits.OUTCOMES.check(table.shape[1], role)
+    elif role in ("y", "sample_weight"):
+        return frames.as_column(data, role).to_frame()
+    return table
 
 
 def _usable_rows(

@@ -11,6 +11,7 @@ from latentiv import files
 from latentiv.core.locations import Place
 from latentiv.core.matrix import Matrix
 from latentiv.errors import InputError
+from latentiv.files.columns import name_key
 from latentiv.files.reading import is_parquet
 from latentiv.inputs import frames, roles
 from latentiv.project.sources import Sources
@@ -43,7 +44,7 @@ class UserTable(Reading, Sources):
 
     instruments: Columns = ()
     features: Columns = ()
-    outcome: str | None = None
+    outcome: str | tuple[str, ...] | None = None
     controls: Columns = ()
     categorical: Columns = ()
     clusters: str | tuple[str, ...] | None = None
@@ -52,7 +53,7 @@ class UserTable(Reading, Sources):
     layer: str | None = None
     feature_options: Reading | None = None
 
-    @field_validator("clusters")
+    @field_validator("outcome", "clusters")
     @classmethod
     def _one_as_text(cls, names: Any) -> Any:
         """So that `plot` and `[plot]` are one setting in a version's lineage."""
@@ -146,10 +147,15 @@ def read_roles(source: UserTable) -> Roles:
         for name in set(names) & set(categorical if role in ("instruments", "controls") else ()):
             chosen[name] = files.as_labels(chosen[name])
         chosen = roles.convert(chosen, role)
-        return chosen.iloc[:, 0] if most and len(names) == 1 else chosen
+        return chosen.iloc[:, 0] if (most or role == "y") and len(names) == 1 else chosen
 
+    outcome = source.outcome
+    if not isinstance(outcome, str) and name_key(whole := ",".join(outcome)) in map(
+        name_key, table
+    ):
+        outcome = whole  # one name with a comma in it
     inputs = {
-        "y": take(source.outcome, "y", "outcome", most=1),
+        "y": take(outcome, "y", "outcome"),
         "instruments": take(source.instruments, "instruments"),
         "controls": take(source.controls, "controls"),
         "clusters": take(source.clusters, "clusters", most=2),

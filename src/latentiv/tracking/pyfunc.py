@@ -41,7 +41,7 @@ def log_model(run: TrackedRun, folder: Path) -> None:
             mlflow_model=Model(run_id=run.run_id, model_id=model_id),
             python_model=str(_HERE / "served_model.py"),
             artifacts={"model": folder.resolve().as_uri()},  # a bare path would lose a %20
-            signature=_signature(),
+            signature=_signature(fitted),
             metadata=_columns(fitted) | tags,
             # The package travels with the model: an index has no latentiv, or a stranger's.
             code_paths=[str(_HERE.parent)],
@@ -52,11 +52,13 @@ def log_model(run: TrackedRun, folder: Path) -> None:
     client.log_outputs(run.run_id, [LoggedModelOutput(model_id, step=0)])
 
 
-def _signature() -> ModelSignature:
+def _signature(fitted: Fitted) -> ModelSignature:
+    prefixes = [f"{name}_" for name in fitted.by_outcome] if fitted.others else [""]
+    columns = (prefix + end for prefix in prefixes for end in ("estimate", "lower", "upper"))
     # No inputs are declared: MLflow would drop a control spelt `Age` for `age`, and the model would
     # then average over it. The metadata lists the columns instead.
     return ModelSignature(
-        outputs=Schema([ColSpec("double", name) for name in ("estimate", "lower", "upper")]),
+        outputs=Schema([ColSpec("double", name) for name in columns]),
         params=ParamSchema(
             [
                 ParamSpec(spelling, kind, default)

@@ -15,14 +15,13 @@ class ServedModel(PythonModel):
     def load_context(self, context: Any) -> None:
         # Imported late, so that logging the model, which runs this file, stays quick.
         from latentiv import LatentIV
-        from latentiv.errors import FailedCheckWarning
 
         self.model = LatentIV.load(context.artifacts["model"])
-        checks = self.model.checks_
-        if checks and checks.verdict == "fail":
-            logging.getLogger("latentiv").warning(checks.headline)
-            # The first request would say it again.
-            warnings.filterwarnings("ignore", "", FailedCheckWarning, r"latentiv\.tracking\.")
+        # A failed check goes to the server's log now, and not to the first request.
+        with warnings.catch_warnings(record=True, action="always") as failures:
+            self.model._asked()
+        for failure in failures:
+            logging.getLogger("latentiv").warning(str(failure.message))
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         from latentiv.tracking.requests import answer
