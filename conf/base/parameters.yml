@@ -32,7 +32,7 @@ model:
   device: auto
   random_state: 0
 
-# The level that a category's others are compared with, and the contrast that leads the report.
+# The level that a category's others are compared with, and the effect that leads the report.
 report:
   reference: null
   headline: null

@@ -69,10 +69,10 @@ def test_mlflow_has_the_tables_and_leads_with_the_chosen_contrast(out, mlflow_ru
     client, (run, *_) = mlflow_runs(out)
     contrasts = LatentIV.load(out / "model").contrasts("control")
     answer = json.loads((out / "summary.json").read_text())["answer"]
-    assert answer == {"action": FORMULA, **contrasts.loc[FORMULA]}
-    assert run.data.tags["answer.action"] == FORMULA
+    assert run.data.tags["answer.term"] == answer["term"] == FORMULA
+    names = "estimate", "lower", "upper"
+    assert [answer[name] for name in names] == list(contrasts.loc[FORMULA].iloc[:3])
     leading = {name: value for name, value in run.data.metrics.items() if "answer" in name}
-    names = "total", "total_lower", "total_upper", "through"
     assert leading == {f"answer/{name}": answer[name] for name in names}
 
     tables = {file.path for file in client.list_artifacts(run.info.run_id, "tables")}
@@ -87,7 +87,8 @@ def test_without_spare_instruments_the_headline_says_what_is_assumed(out, tmp_pa
     assert "assumed" not in json.loads((out / "summary.json").read_text())["headline"]
     done = fit(tmp_path, "--no-mlflow", roles=["--instruments", "dose [mg]", *ROLES[2:]])
     summary = json.loads((tmp_path / "summary.json").read_text())
-    assert "Full mediation is assumed" in summary["mediation"]
+    assert "Full mediation is assumed" in summary["mediation"] and summary["assumes_mediation"]
+    assert (summary["answer"]["of"], summary["answer"]["term"]) == ("treatment", "x")
     assert summary["mediation"] in summary["headline"] and summary["headline"] in done.stdout
     assert (tmp_path / "best_action.csv").read_text().strip() == ""  # nobody asked
 
@@ -104,6 +105,15 @@ def test_a_wrong_name_is_refused_before_the_fit(tmp_path, fit, options, reason):
     done = fit(tmp_path, "--no-mlflow", *options)
     assert done.exit_code == 1 and reason in done.stderr
     assert "Learn representation" not in done.stderr
+
+
+def test_a_headline_that_only_the_fit_shows_to_be_wrong_costs_no_model(
+    tmp_path, invoke, fit_arguments, caplog
+):
+    assert invoke(*fit_arguments(tmp_path, "--headline", "x1", "--no-mlflow")).exit_code == 0
+    assert "'x1' names no one effect" in caplog.text
+    contrasts = LatentIV.load(tmp_path / "model").contrasts()
+    assert json.loads((tmp_path / "summary.json").read_text())["answer"]["term"] in contrasts.index
 
 
 def test_a_stored_fit_is_asked_again_with_another_reference_and_goal(

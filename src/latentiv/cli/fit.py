@@ -53,7 +53,9 @@ def _dimension(_context: Any, _option: Any, value: str | None) -> int | str | No
 @click.option("--device", metavar="NAME", help="auto (default), cpu, cuda or mps.")
 @click.option("--seed", "random_state", type=click.IntRange(0), metavar="N", help="[default: 0]")
 @click.option("--reference", metavar="LEVEL", help="The arm that the others are compared with.")
-@click.option("--headline", metavar="NAME", help="The arm or instrument that leads the report.")
+@click.option(
+    "--headline", metavar="NAME", help="The arm, instrument or treatment that leads the report."
+)
 @click.option(
     "--best",
     type=click.Choice(["highest", "lowest"]),

@@ -26,7 +26,8 @@ def check_questions(schema: Schema, report: Report, best: Best) -> None:
     """It needs only the columns, so it refuses a wrong name before the fit."""
     instruments = schema.instruments
     references = reference_levels(instruments, report.reference)
-    if report.headline is not None:
+    # A feature may turn out to be an observed treatment.
+    if report.headline is not None and report.headline not in schema.features.names:
         labels = [column.name for column in instruments.columns if not column.levels]
         for column in instruments.columns:
             others = [level for level in column.levels or () if level != references[column.name]]

@@ -8,14 +8,18 @@ from kedro.pipeline import Node, Pipeline
 
 from latentiv.core.sample import Sample
 from latentiv.diagnostics import Diagnostics
+from latentiv.errors import InputError
 from latentiv.estimator.contrasts import reference_levels
 from latentiv.estimator.latent_iv import LatentIV
 from latentiv.pipelines import questions
-from latentiv.project.parameters import Report
+from latentiv.project.parameters import Best, Report
 from latentiv.reporting import action_curves, render_report, report_figures
+from latentiv.reporting.arms import contrast_table
+from latentiv.reporting.headline import Headline, assumes_mediation, choose_headline, judge
 
 logger = logging.getLogger(__name__)
 
+_INTERVAL = ["estimate", "lower", "upper"]
 _REPORTED_SCORES = ("latent_r2", "effect_error", "shifted_error", "do_error", "tried_error")
 
 
@@ -24,7 +28,11 @@ def summarize(
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame, dict[str, Any]]:
     schema, table = model.schema_, model.summary()
     contrasts = questions.answered("contrasts", lambda: model.contrasts(report.reference))
-    assumed = [table.mediation] if table.assumes_mediation else []
+    if (wanted := _usable_headline(model, report)) != report.headline:
+        logger.warning("%r names no one effect of this fit, so another leads.", report.headline)
+    shown = contrast_table(model, report.reference)
+    judged = judge(model, table, shown)
+    sentences = judged.first, *(judged.rest if judged.colour != "pass" else ())
     effects = {"treatment": table.treatments, "action": table.actions, "modifier": table.modifiers}
     summary = {
         "outcome": schema.outcome.name,
@@ -32,10 +40,11 @@ def summarize(
         "dropped_rows": schema.dropped_rows,
         "latent_dim": model.latent_dim_,
         "verdict": checks.verdict,
-        "headline": " ".join([checks.headline, *assumed]),
+        "headline": " ".join(filter(None, sentences)),
         "mediation": table.mediation,
+        "assumes_mediation": assumes_mediation(model, table),
         "reference": reference_levels(schema.instruments, report.reference),
-        "answer": _leading(contrasts, report.headline),
+        "answer": _as_answer(choose_headline(model, table, shown, report.reference, wanted)),
         "estimand": table.estimand,
         "terms": table.terms,
         "checks": checks.frame().to_dict("index"),
@@ -49,12 +58,23 @@ def summarize(
     return stacked, contrasts, table.comparison.reset_index(), summary
 
 
-def _leading(contrasts: pd.DataFrame, headline: str | None) -> dict[str, Any]:
-    """The contrast that leads the report."""
-    if contrasts.empty:
-        return {}
-    chosen = contrasts[contrasts["action"] == headline]
-    return dict((chosen if len(chosen) else contrasts).to_dict("records")[0])
+def _as_answer(lead: Headline) -> dict[str, Any]:
+    is_contrast = lead.kind == "contrast"
+    names = ["total", "total_lower", "total_upper"] if is_contrast else _INTERVAL
+    numbers = dict(zip(_INTERVAL, map(float, lead.row[names]), strict=True))
+    picked = {"among": lead.among, "joint": lead.joint}
+    return {"of": lead.kind, "term": str(lead.row.name), **numbers, **picked}
+
+
+def _usable_headline(model: LatentIV, report: Report) -> str | None:
+    """Only the fit tells whether a feature is a treatment, and a wrong guess must not cost it."""
+    if report.headline is not None:
+        table = contrast_table(model, report.reference)
+        try:
+            choose_headline(model, model.summary(), table, report.reference, report.headline)
+        except InputError:
+            return None
+    return report.headline
 
 
 def draw_figures(
@@ -71,6 +91,7 @@ def write_report(
     figures: dict[str, bytes],
     best: pd.DataFrame,
     report: Report,
+    goal: Best,
     metrics: dict[str, Any] | None = None,
     evaluation_figures: dict[str, bytes] | None = None,
 ) -> str:
@@ -85,14 +106,15 @@ def write_report(
         figures=figures,
         evaluation=evaluation,
         reference=report.reference,
-        headline=report.headline,
+        headline=_usable_headline(model, report),
         best=questions.chosen_action(best),
+        goal=goal if goal.is_wanted else None,
     )
 
 
 def create_pipeline(evaluated: bool = False) -> Pipeline:
     """With `evaluated`, the report also compares the fit with a simulation's truth."""
-    inputs = ["model", "sample", "source", "figures", "best_action", "params:report"]
+    inputs = ["model", "sample", "source", "figures", "best_action", "params:report", "params:best"]
     inputs += ["metrics", "evaluation_figures"] if evaluated else []
     return questions.create_pipeline() + Pipeline(
         [

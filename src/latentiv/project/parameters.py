@@ -28,7 +28,7 @@ class Simulation(Design):
 
 
 class Report(BaseModel):
-    """`reference` is that of `LatentIV.contrasts`, and `headline` names one of its rows."""
+    """`reference` is that of `LatentIV.contrasts`, and `headline` names the effect that leads."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 

@@ -158,7 +158,7 @@ def _log_entry(run: TrackedRun, kind: str, path: Path) -> dict[str, float]:
             # Numbers become metrics and verdicts tags, so both are columns in the table of runs.
             values = flatten(json.loads(path.read_bytes()))
             for name, value in values.items():
-                if name.endswith("verdict") or name == "answer.action":
+                if name.endswith("verdict") or name == "answer.term":
                     run.set_tag(name, value[:_MOST_TAG_LETTERS])
             if "headline" in values:
                 run.describe(values["headline"][:_MOST_TAG_LETTERS])

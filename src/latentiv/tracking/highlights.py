@@ -6,8 +6,7 @@ import re
 # MLflow charts the metrics with a slash in sections of their own, above the rest.
 KEY_METRICS = {
     **{name: f"accuracy/{name}" for name in ("latent_r2", "effect_error", "do_error")},
-    **{f"answer.{name}": f"answer/{name}" for name in ("total", "total_lower", "total_upper")},
-    "answer.through": "answer/through",
+    **{f"answer.{name}": f"answer/{name}" for name in ("estimate", "lower", "upper")},
 }
 
 _WIDTHS = {"attributes.`Run Name`": 420} | {f"metrics.`{key}`": 165 for key in KEY_METRICS.values()}
@@ -16,7 +15,7 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>&#|~@:\n]")
 
 def saved_view(created_at: int) -> dict[str, str]:
     """The experiment's tag that lists "Key results" under Views, above the table of runs."""
-    columns = ["tags.`verdict`", "tags.`answer.action`"]
+    columns = ["tags.`verdict`", "tags.`answer.term`"]
     columns += [f"metrics.`{name}`" for name in KEY_METRICS.values()]
     state = json.dumps({"selectedColumns": columns, "columnWidths": _WIDTHS})
     view = {"name": "Key results", "createdAt": created_at, "state": state}
