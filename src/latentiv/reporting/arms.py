@@ -24,7 +24,7 @@ def has_contrasts(fitted: LatentIV) -> bool:
 
 
 def contrast_table(fitted: LatentIV, reference: Any = None, level: float = 0.95) -> pd.DataFrame:
-    """`contrasts`, with each row's `instrument` and, for an arm, its `level` and `against` what.
+    """`contrasts`, with each row's `title` and `instrument`, and an arm's `level` and `against`.
 
     An arm is a category's level, or a switch from 0 to 1. A model without contrasts gives its own
     totals, and leaves their parts NaN.
@@ -45,7 +45,11 @@ def contrast_table(fitted: LatentIV, reference: Any = None, level: float = 0.95)
         if column.binary and column.high - column.low == 1:
             ends = level_name(column.high), level_name(column.low)
             table.loc[table["instrument"] == column.name, ["level", "against"]] = ends
-    return table.assign(is_arm=table["level"].notna())
+    titles = table.index.to_series()
+    if len(instruments.columns) > 1:  # a bare level would not say whose it is
+        is_bare = table["instrument"].isin(references) & (titles == table["level"])
+        titles = titles.mask(is_bare, table["instrument"] + ": " + titles)
+    return table.assign(title=titles, is_arm=table["level"].notna())
 
 
 def clarity(table: pd.DataFrame, part: str = "total") -> np.ndarray:

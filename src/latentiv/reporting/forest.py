@@ -57,7 +57,7 @@ def draw_forest(arms: pd.DataFrame, outcome: str, level: float = 0.95) -> Figure
     """A row for each arm of a `contrast_table`, with the parts that are identified."""
     parts = {part: arms[[part, f"{part}_lower", f"{part}_upper"]] for part in _MARKS}
     parts = {part: own for part, own in parts.items() if part == "total" or own[part].notna().any()}
-    panel = rows_panel(list(arms.index), 0.4 if len(parts) > 1 else 0.3)
+    panel = rows_panel(list(arms["title"]), 0.4 if len(parts) > 1 else 0.3)
     panel.set_xlim(span([0, *pd.concat(parts, axis="columns").to_numpy().ravel()]))
     rows, leaky = np.arange(len(arms)), arms["leaky"].to_numpy(bool)
     for row, name in zip(rows, panel.get_yticklabels(), strict=True):

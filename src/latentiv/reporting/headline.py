@@ -87,7 +87,8 @@ def judge(fitted: LatentIV, summary: Summary, table: pd.DataFrame) -> Verdict:
         doubt = "Only the total effects hold."
     if fitted._parts.is_naive:
         first = "These are associations: a naive second stage does not allow for hidden causes."
-        rest = "For causal effects, fit again with the default second stage.", mediation
+        advice = "For causal effects, fit again with the default second stage."
+        rest = advice, checked if checks and checks.verdict != "pass" else "", mediation
         return Verdict("fail" if checks and checks.verdict == "fail" else "warn", first, rest)
     if checks and checks.verdict in ("fail", "warn"):
         # Only rows that depend on each other would touch the totals, through their intervals.

@@ -32,7 +32,7 @@ def training_sample(fitted: LatentIV, X: Any, y: Any, **fit_inputs: Any) -> Samp
     outcome = fitted.schema_.outcome
     if isinstance(y, pd.DataFrame) and outcome.name in y:
         y = y[outcome.name]
-    prepared = prepare(X, y, **fit_inputs, missing=fitted.options_.missing)
+    prepared = prepare(X, y, **fit_inputs, missing=fitted.options_.missing, like=fitted.schema_)
     new, old = prepared.schema, fitted.schema_
     if _columns(new) != _columns(old) or not np.isclose(new.outcome.mean, outcome.mean):
         raise InputError(_OTHER_DATA)
@@ -40,7 +40,7 @@ def training_sample(fitted: LatentIV, X: Any, y: Any, **fit_inputs: Any) -> Samp
         return prepared.sample
     if fitted._parts.findings is not None:
         raise InputError(_OTHER_DATA)
-    # Release 0.1.0 kept indicators apart, and gave every level a column.
+    # Release 0.1.0 gave a column to every level, even of a large category.
     given = {role: fit_inputs[role] for role in _ROLES if getattr(old, role).columns}
     arrays = old.read(X=X, **given).arrays
     c = arrays.get("controls", prepared.sample.c[:, :0])
