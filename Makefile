@@ -37,7 +37,7 @@ lint: install
 	$(BIN)/lint-imports
 
 viz: install  # make viz ARGS="--port 4142"
-	$(BIN)/python -m latentiv.project.viz $(ARGS)
+	$(BIN)/python -W ignore:ORJSONResponse -m latentiv.project.viz $(ARGS)
 
 # Without an address for it, MLflow does not fetch its catalog of language models.
 mlflow: install  # make mlflow ARGS="--port 5001"

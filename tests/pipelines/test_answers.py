@@ -1,6 +1,9 @@
 """The answers to a researcher's questions, from `latentiv fit` to its folder and MLflow."""
 
 import json
+import runpy
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -140,6 +143,16 @@ def test_a_stored_fit_is_asked_again_with_another_reference_and_goal(
     assert mlflow_runs(out)[1][-1].data.params["best.cost.dose _mg_"] == "5.0"
     with pytest.raises(InputError, match="'heat'"):
         run_pipeline("reporting", tmp_path, given | {"best": {"bounds": {"arm": ["haet"]}}})
+
+
+def test_a_catalog_of_the_first_release_answers_once_its_model_is_checked_again(tmp_path, caplog):
+    saved = Path(__file__).parents[1] / "storage/format_1"
+    folder = shutil.copytree(saved / "catalog", tmp_path / "catalog")
+    given = runpy.run_path(str(saved / "questions.py"))["CATALOG_PARAMETERS"]
+    assert run_pipeline("reporting", folder, given).load("contrasts").empty
+    assert "Fit the model again" in caplog.text
+    run = run_pipeline(["diagnostics", "reporting"], folder, given)
+    assert all(len(run.load(name)) for name in ("contrasts", "signature", "sensitivity"))
 
 
 def test_the_best_action_of_unnamed_instruments_is_labelled(study, linear):

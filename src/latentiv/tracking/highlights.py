@@ -9,15 +9,20 @@ KEY_METRICS = {
     **{f"answer.{name}": f"answer/{name}" for name in ("estimate", "lower", "upper")},
 }
 
-_WIDTHS = {"attributes.`Run Name`": 420} | {f"metrics.`{key}`": 165 for key in KEY_METRICS.values()}
+# The saved view's columns, in pixels that leave their names whole.
+_COLUMNS = {
+    "attributes.`Run Name`": 340,
+    "tags.`verdict`": 80,
+    **{f"metrics.`{key}`": 160 for key in KEY_METRICS.values()},
+    "tags.`answer.term`": 120,
+}
 _MARKUP = re.compile(r"[\\`*_\[\]<>&#|~@:\n]")
 
 
 def saved_view(created_at: int) -> dict[str, str]:
     """The experiment's tag that lists "Key results" under Views, above the table of runs."""
-    columns = ["tags.`verdict`", "tags.`answer.term`"]
-    columns += [f"metrics.`{name}`" for name in KEY_METRICS.values()]
-    state = json.dumps({"selectedColumns": columns, "columnWidths": _WIDTHS})
+    order = list(_COLUMNS)
+    state = json.dumps({"selectedColumns": order, "columnOrder": order, "columnWidths": _COLUMNS})
     view = {"name": "Key results", "createdAt": created_at, "state": state}
     return {"mlflow.sharedViewState.key": json.dumps(view)}
 
