@@ -28,7 +28,8 @@ def comparison(fitted: Fitted, treatments: pd.DataFrame, level: float) -> pd.Dat
 
 def _steps(fitted: Fitted) -> dict[str, np.ndarray]:
     """One unit of each number, and each level of a small category against its first."""
-    schema, steps = fitted.schema.instruments, {}
+    schema = fitted.schema.instruments
+    steps: dict[str, np.ndarray] = {}
     for column in (column for column in schema.columns if not column.coded):
         first, *others = encoded_at(schema, column)
         levels = column.levels or ()

@@ -40,7 +40,7 @@ def contrasts(fitted: Fitted, reference: Any, level: float) -> pd.DataFrame:
     split = mediation.split(rows, references[rows])
     reach = quantile(level, np.minimum(freedom, np.append(freedom, np.inf)[references])[rows])
     is_known = ~_dropped(fitted.schema.instruments, named)[rows]
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name in ("total", "through", "direct"):
         value, variance = (np.where(is_known, each, np.nan) for each in getattr(split, name))
         margin = reach * np.sqrt(np.maximum(variance, 0))

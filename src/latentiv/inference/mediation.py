@@ -123,7 +123,7 @@ class Mediation:
     def _starts(self, plain: Line) -> Array:
         """The actions that suit each of the best planes through a few of them."""
         design, rng = self.actions.design, np.random.default_rng(0)
-        few = np.array([rng.choice(*design.shape, replace=False) for _ in range(_STARTS)])
+        few = np.array([rng.choice(len(design), design.shape[1], False) for _ in range(_STARTS)])
         planes = (np.linalg.pinv(design[few]) @ self._outcome[few, None])[:, :, 0]
         suited = self._misfit(planes, plain)[np.argsort(self._loss(planes, plain))] < self._cut
         return np.asarray(
