@@ -59,18 +59,20 @@ class Loadings:
         groups = _Groups.of(rows.sample, weights, int(most), rng)
         controls, z, moved = _regressors(rows, model)
         design = np.hstack([controls, z])
-        sums = FeatureSums.of(matrix[chosen], model, design, moved, weights, groups.numbers)
+        scored = np.column_stack([moved, np.ones(len(z))])
+        sums = FeatureSums.of(matrix[chosen], model, design, scored, weights, groups.numbers)
 
         of_controls, of_z = np.split(sums.moments, [-dim])
+        of_moved, totals = sums.scores[:, :-1], sums.scores[:, -1]
         solve = np.linalg.pinv(groups.without_each(groups.sums(moved, z)))
-        slopes = solve[0] @ groups.total(sums.scores)
-        scores = sums.scores - groups.sums(moved, design) @ np.vstack([of_controls, slopes])
+        slopes = solve[0] @ groups.total(of_moved)
+        scores = of_moved - groups.sums(moved, design) @ np.vstack([of_controls, slopes])
         changes = np.concatenate([np.zeros((1, dim, width)), solve[1:] @ scores])
 
         mass = groups.without_each(groups.members.sum(1))[:, None, None]
         covariance, of_v = (groups.without_each(groups.sums(u, u)) / mass for u in (z, z - moved))
         square = groups.without_each(sums.squares) / mass[:, 0]
-        variance = square - (weights @ controls @ of_controls) ** 2
+        variance = square - (groups.without_each(totals) / mass[:, 0]) ** 2
         varies = variance > _ROUNDING * square[0] + 1e-300
         explained = (of_controls**2).sum(0) + (slopes * (2 * of_z - covariance[0] @ slopes)).sum(0)
         # Filling in missing values shrinks slopes and variances by the share that was seen.
