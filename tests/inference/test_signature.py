@@ -212,6 +212,16 @@ def test_a_sample_of_the_rows_widens_the_intervals_by_its_size(monkeypatch):
     assert some["estimate"] @ truth / (truth @ truth) == pytest.approx(1, abs=0.1)
 
 
+def test_an_observed_treatment_is_called_though_the_sampled_rows_hold_one_cluster(monkeypatch, rng):
+    monkeypatch.setattr(loadings.Sample, "some", lambda *_: slice(100))
+    clusters = (np.arange(2_000) - 100).clip(0) // 10
+    a, v = (clusters % 2).astype(float), rng.normal(size=2_000)
+    model = LatentIV(encoder="identity", second_stage="linear")
+    found = model.fit(a + v, a + v / 2 + rng.normal(size=2_000), a, clusters=clusters).signature()
+    assert called(found).all()
+    assert found["estimate"].item() == pytest.approx(v[:100].std())
+
+
 def test_an_image_gets_a_value_for_each_pixel(rng):
     a, v = rng.normal(size=(2, 500, 2))
     z, images = a + v, 0.3 * rng.normal(size=(500, 6, 8, 3))

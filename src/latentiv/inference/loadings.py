@@ -13,6 +13,7 @@ from scipy.linalg import block_diag
 
 from latentiv.core.matrix import Matrix
 from latentiv.core.sample import Array, Sample, crossing
+from latentiv.encoders.identity import IdentityEncoder
 from latentiv.inference.feature_sums import FeatureSums
 from latentiv.inference.model import CausalModel
 from latentiv.linalg import gram, inverse_root, regress, residualise
@@ -22,6 +23,7 @@ from latentiv.stages.terms import Rows
 # These bound the time, and the groups' sums the memory. With 100 groups t is close to normal.
 _FEWEST_ROWS, _MOST_ROWS, _DENSE_CELLS = 1_000, 50_000, 40_000_000
 _FEWEST_GROUPS, _MOST_GROUPS, _GROUP_CELLS = 20, 100, 5_000_000
+_ROWS_PER_COLUMN = 4  # of the first stage, which is fitted again on those rows
 _CLEAR = 3.0  # sds of the noise's χ², by which the slopes' squares must exceed it
 _ROUNDING = 1e-12  # of a feature's mean square
 
@@ -52,7 +54,8 @@ class Loadings:
         matrix, rng = Matrix.of(features), np.random.default_rng(0)
         width, dim = int(np.prod(matrix.shape[1:])), z.shape[1]
         limit = _MOST_ROWS if matrix.is_sparse else _DENSE_CELLS // width
-        chosen = sample.some(int(np.clip(limit, _FEWEST_ROWS, _MOST_ROWS)), rng)
+        fewest = max(_FEWEST_ROWS, _ROWS_PER_COLUMN * len(model.first_stage.coef))
+        chosen = sample.some(max(min(limit, _MOST_ROWS), fewest), rng)
         rows = Rows.of(sample, z).take(chosen)
         weights = rows.sample.weights / rows.sample.weights.sum()
         most = np.clip(_GROUP_CELLS // (width * (dim + 1)), _FEWEST_GROUPS, _MOST_GROUPS)
@@ -126,9 +129,11 @@ def _regressors(rows: Rows, model: CausalModel) -> tuple[Array, Array, Array]:
     """Orthonormal controls, the latents beyond them, and the part that the instruments move."""
     sample, weights = rows.sample, rows.sample.weights
     z = (rows.z - model.components.centre) @ model.components.axes
-    first = FirstStage.fit(z, sample, model.first_stage.chosen)
-    moved = z - jackknifed(Rows(sample, z, z - first.mean(sample.a, sample.c)), first)[0].v
-    c = expanded(sample, first.chosen).c
+    chosen = model.first_stage.chosen
+    c, moved = expanded(sample, chosen).c, z
+    if not isinstance(model.encoder, IdentityEncoder):  # whose slopes are exact without instruments
+        first = FirstStage.fit(z, sample, chosen)
+        moved = z - jackknifed(Rows(sample, z, z - first.mean(sample.a, sample.c)), first)[0].v
     if (levels := sample.c_levels) is not None:
         moved = residualise(levels.within(moved), levels.within(c), weights)
     c = np.column_stack([c, np.ones(len(c))])
@@ -149,8 +154,9 @@ class _Groups(NamedTuple):
     @classmethod
     def of(cls, sample: Sample, weights: Array, most: int, rng: np.random.Generator) -> _Groups:
         ways, levels, rows = sample.clusterings, sample.c_levels, np.arange(len(sample))
-        if not ways:  # an absorbed level's shift cancels in a group that holds all of it
-            ways = [rows if levels is None else levels.codes[:, levels.finest]]
+        if levels is not None and not ways:  # a level's shift cancels in a group that holds it all
+            ways = [levels.codes[:, levels.finest]]
+        ways = [way for way in ways if np.ptp(way)] or [rows]  # a few rows may all be of one
         if len(ways) == 2:
             ways.append(crossing(*ways))
         codes = [np.unique(way, return_inverse=True)[1] for way in ways]
