@@ -169,7 +169,8 @@ def test_column_names_stay_text(fit, make_trial):
     ("options", "message"),
     [
         (["--outcome", "yy"], "Did you mean 'y'"),
-        (["--outcome", "x*"], "must be one column"),
+        (["--outcome", "x*"], "in both X and y"),
+        (["--weights", "x*"], "must be one column"),
         (["--features", "y"], "'y' is in both"),
         (["--encoder", "lineer"], "Did you mean 'linear'"),
         (["--latent-dim", "0"], "whole number"),

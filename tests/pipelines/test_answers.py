@@ -119,6 +119,24 @@ def test_a_headline_that_only_the_fit_shows_to_be_wrong_costs_no_model(
     assert json.loads((tmp_path / "summary.json").read_text())["answer"]["term"] in contrasts.index
 
 
+def test_several_outcomes_share_the_tables_and_the_first_leads(
+    tmp_path, invoke, fit_arguments, make_trial
+):
+    make_trial().eval("leaky = 20 * c - y").to_csv(tmp_path / "two.csv", index=False)
+    more = "--outcome", "leaky", "--headline", "a", "--best", "lowest", "--no-mlflow"
+    done = invoke(*fit_arguments(tmp_path, *more, file=tmp_path / "two.csv"))
+    model = LatentIV.load(tmp_path / "model")
+    found = pd.read_csv(tmp_path / "contrasts.csv", index_col=["outcome", "action"])
+    assert_frame_equal(found, model.contrasts())
+    first = json.loads((tmp_path / "summary.json").read_text())
+    (second,) = first["other_outcomes"]
+    assert first["answer"]["lower"] < 4 < first["answer"]["upper"] < 5
+    assert second["answer"]["estimate"] == pytest.approx(found.loc[("leaky", "a"), "total"])
+    assert second["verdict"] == "fail" and f"leaky: {second['headline']}" in done.stdout
+    best = pd.read_csv(tmp_path / "best_action.csv")["estimate"].item()
+    assert best == pytest.approx(model.for_outcome("y").best_action(maximize=False).estimate)
+
+
 def test_a_stored_fit_is_asked_again_with_another_reference_and_goal(
     tmp_path, arms, out, mlflow_runs
 ):

@@ -122,7 +122,7 @@ def test_the_image_world_is_a_setting(project, kedro):
     world = "simulation.preset=sprites,model.latent_dim=3,model.encoder=auto,model.effort=quick"
     kedro("run", "--params", f"{world},{UNTRACKED}")
     assert LatentIV.load(versions(project, "model")[-1]).schema_.features.shape == (1, 32, 32)
-    assert (versions(project, "figures")[-1] / "latent_1.png").exists()
+    assert (versions(project, "figures")[-1] / "signature.png").exists()
 
 
 @pytest.mark.slow

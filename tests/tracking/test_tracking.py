@@ -174,7 +174,7 @@ def test_a_logged_model_with_a_failed_check_says_so(
     assert loaded.metadata.metadata["verdict"] == "fail"
     loaded.predict(table)
     headline = loaded.metadata.metadata["headline"]
-    assert caplog.messages.count(headline) == 1
+    assert caplog.text.count(headline) == 1
 
 
 def test_levels_that_mlflow_cannot_spell_keep_metrics_of_their_own(folder):

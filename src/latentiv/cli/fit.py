@@ -22,7 +22,7 @@ def _dimension(_context: Any, _option: Any, value: str | None) -> int | str | No
 @click.argument("path", metavar="FILE", type=EXISTING)
 @columns("--instruments", "What was randomised or set from outside: a,b.", required=True)
 @columns("--features", "What was measured: names, a quoted pattern such as 'x*', or image paths.")
-@click.option("--outcome", required=True, metavar="COLUMN", help="What the treatment affects.")
+@columns("--outcome", "What the treatment affects. Of several, the first leads.", required=True)
 @click.option(
     "--out",
     required=True,

@@ -85,25 +85,30 @@ def _arrays_in(model: Place) -> set[str]:
 def _contrasts_as_text(contrasts: pd.DataFrame, reference: dict[str, str]) -> list[str]:
     if contrasts.empty:
         return []
-    shown = contrasts.set_index("action").rename_axis(None)
+    shown = contrasts.set_index([name for name in ("outcome", "action") if name in contrasts])
     shown = shown[["total", "total_lower", "total_upper", "through", "direct", "leaky"]]
     against = f" (levels against {', '.join(reference.values())})" if reference else ""
     return [
         f"Each action's total effect, and its part through the treatment{against}",
         "-" * TEXT_WIDTH,
-        shown.to_string(float_format="{:.4g}".format, na_rep="", max_rows=ROWS_SHOWN),
+        shown.to_string(
+            index_names=False, float_format="{:.4g}".format, na_rep="", max_rows=ROWS_SHOWN
+        ),
         "",
     ]
 
 
 def closing_summary(run: Run, folder: Place) -> str:
+    first = run.load("summary")
+    others = [f"{each['outcome']}: {each['headline']}" for each in first["other_outcomes"]]
     return "\n".join(
         [
             "",
             run.load("model").summary(),
             "",
-            *_contrasts_as_text(run.load("contrasts"), run.load("summary")["reference"]),
-            run.load("summary")["headline"],
+            *_contrasts_as_text(run.load("contrasts"), first["reference"]),
+            f"{first['outcome']}: " * bool(others) + first["headline"],
+            *others,
             f"Report: {without_secrets(folder / 'report.html')}",
             f"Model:  {without_secrets(folder / 'model')}",
         ]

@@ -15,6 +15,7 @@ from latentiv.estimator.ranges import read_bounds
 from latentiv.estimator.region import Region
 from latentiv.inputs import Schema
 from latentiv.project.parameters import Best, Report
+from latentiv.reporting.training import first_outcome
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +65,9 @@ def measure_sensitivity(model: LatentIV) -> pd.DataFrame:
 def choose_action(model: LatentIV, best: Best) -> pd.DataFrame:
     if not best.is_wanted:
         return pd.DataFrame()
-    found = model.best_action(**{name: value for name, value in best if name != "search"})
+    found = first_outcome(model).best_action(
+        **{name: value for name, value in best if name != "search"}
+    )
     action = pd.Series(found.action)
     if not model.schema_.instruments.named:
         action.index = model.schema_.instruments.given

@@ -7,15 +7,16 @@ import pandas as pd
 from kedro.pipeline import Node, Pipeline
 
 from latentiv.core.sample import Sample
-from latentiv.diagnostics import Diagnostics
 from latentiv.errors import InputError
 from latentiv.estimator.contrasts import reference_levels
 from latentiv.estimator.latent_iv import LatentIV
+from latentiv.estimator.summary import Summary
 from latentiv.pipelines import questions
 from latentiv.project.parameters import Best, Report
 from latentiv.reporting import action_curves, render_report, report_figures
 from latentiv.reporting.arms import contrast_table
 from latentiv.reporting.headline import Headline, assumes_mediation, choose_headline, judge
+from latentiv.reporting.training import first_outcome
 
 logger = logging.getLogger(__name__)
 
@@ -24,17 +25,31 @@ _REPORTED_SCORES = ("latent_r2", "effect_error", "shifted_error", "do_error", "t
 
 
 def summarize(
-    model: LatentIV, checks: Diagnostics, report: Report
+    model: LatentIV, report: Report
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame, dict[str, Any]]:
-    schema, table = model.schema_, model.summary()
+    """Of several outcomes, the tables cover all, and the summary leads with the first."""
+    table = model.summary()
     contrasts = questions.answered("contrasts", lambda: model.contrasts(report.reference))
-    if (wanted := _usable_headline(model, report)) != report.headline:
+    if _usable_headline(model, report) != report.headline:
         logger.warning("%r names no one effect of this fit, so another leads.", report.headline)
+    first, *others = (_describe(model.for_outcome(name), report) for name in model.outcomes_)
+    effects = pd.concat(_effects(table), names=["of", *(["outcome"] if others else []), "term"])
+    summary = first | {"other_outcomes": others}
+    return effects.reset_index(), contrasts, table.comparison.reset_index(), summary
+
+
+def _effects(table: Summary) -> dict[str, pd.DataFrame]:
+    return {"treatment": table.treatments, "action": table.actions, "modifier": table.modifiers}
+
+
+def _describe(model: LatentIV, report: Report) -> dict[str, Any]:
+    schema, table, checks = model.schema_, model.summary(), model.checks_
+    assert checks is not None
+    wanted = _usable_headline(model, report)
     shown = contrast_table(model, report.reference)
     judged = judge(model, table, shown)
     sentences = judged.first, *(judged.rest if judged.colour != "pass" else ())
-    effects = {"treatment": table.treatments, "action": table.actions, "modifier": table.modifiers}
-    summary = {
+    return {
         "outcome": schema.outcome.name,
         "rows": schema.rows,
         "dropped_rows": schema.dropped_rows,
@@ -50,12 +65,10 @@ def summarize(
         "checks": checks.frame().to_dict("index"),
         "effects": {
             kind: frame[["estimate", "stderr", "lower", "upper"]].to_dict("index")
-            for kind, frame in effects.items()
+            for kind, frame in _effects(table).items()
         },
         "notes": table.notes,
     }
-    stacked = pd.concat(effects, names=["of", "term"]).reset_index()
-    return stacked, contrasts, table.comparison.reset_index(), summary
 
 
 def _as_answer(lead: Headline) -> dict[str, Any]:
@@ -69,6 +82,7 @@ def _as_answer(lead: Headline) -> dict[str, Any]:
 def _usable_headline(model: LatentIV, report: Report) -> str | None:
     """Only the fit tells whether a feature is a treatment, and a wrong guess must not cost it."""
     if report.headline is not None:
+        model = first_outcome(model)
         table = contrast_table(model, report.reference)
         try:
             choose_headline(model, model.summary(), table, report.reference, report.headline)
@@ -80,7 +94,7 @@ def _usable_headline(model: LatentIV, report: Report) -> str | None:
 def draw_figures(
     model: LatentIV, sample: Sample, reference: Any
 ) -> tuple[pd.DataFrame, dict[str, bytes]]:
-    curves = action_curves(model, sample)
+    curves = action_curves(first_outcome(model), sample)
     return curves, report_figures(model, sample, curves, reference=reference)
 
 
@@ -120,7 +134,7 @@ def create_pipeline(evaluated: bool = False) -> Pipeline:
         [
             Node(
                 summarize,
-                ["model", "diagnostics", "params:report"],
+                ["model", "params:report"],
                 ["effects", "contrasts", "comparison", "summary"],
                 name="summarize",
             ),
