@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
-from scipy.special import expit
+from scipy import special
 
 from latentiv import LatentIV
 
@@ -60,7 +60,7 @@ def draw(trial: Trial, seed: int) -> tuple[tuple, pd.DataFrame]:
     def mean(z: np.ndarray, v: np.ndarray) -> np.ndarray:
         effect = 2 * np.tanh(z @ SLOPES / 1.5) if trial.curved else z @ SLOPES
         index = effect + CONFOUNDING * v[:, 0]
-        return expit(index) if trial.binary else index
+        return special.expit(index) if trial.binary else index
 
     x = centres[arm] + v
     y = mean(x, v) + direct[arm]

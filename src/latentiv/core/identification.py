@@ -27,7 +27,7 @@ def check_relevance(sample: Sample) -> None:
         return test.p_value if test else 1.0
 
     # Many idle columns would drown a weak signal in the leading ones.
-    widths = {sample.x.shape[1], min(sample.x.shape[1], _LEADING)}
+    widths = {1, min(sample.x.shape[1], _LEADING), sample.x.shape[1]}
     # With a handful of clusters, no result can be rarer than all of them agreeing.
     level = max(_LEVEL / len(widths), 2.0 ** (1.5 - len(np.unique(groups))))
     best = min(map(p_value, widths))
