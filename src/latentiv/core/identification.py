@@ -9,7 +9,7 @@ from latentiv.errors import NotIdentifiedError
 from latentiv.linalg import whiten
 
 _MOST_ROWS = 200_000
-_LEVEL = 0.02  # shared between the tests
+_LEVEL = 0.02  # of a lone test; several overlap, and get half of it each
 _LEADING = 3
 
 
@@ -29,7 +29,7 @@ def check_relevance(sample: Sample) -> None:
     # Many idle columns would drown a weak signal in the leading ones.
     widths = {1, min(sample.x.shape[1], _LEADING), sample.x.shape[1]}
     # With a handful of clusters, no result can be rarer than all of them agreeing.
-    level = max(_LEVEL / len(widths), 2.0 ** (1.5 - len(np.unique(groups))))
+    level = max(_LEVEL / min(len(widths), 2), 2.0 ** (1.5 - len(np.unique(groups))))
     best = min(map(p_value, widths))
     if best > level:
         found = f" (p = {best:.2f})"

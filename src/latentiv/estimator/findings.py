@@ -48,5 +48,5 @@ class Findings:
                 rows = Rows.of(sample, z, z - first_stage.mean(sample.a, sample.c))
                 curves = curved_part(model.outcome, first_stage, rows, observed, context)
             form = ReducedForm.of(adjusted, z, curves)
-        signature = Signature.of(features, sample, latents, model, context)
+        signature = Signature.of(features, sample, latents, model)
         return cls(form, Classic.of(sample, z) if observed else None, signature)

@@ -16,7 +16,7 @@ from scipy.special import stdtr
 from scipy.stats import false_discovery_control
 
 from latentiv.core.matrix import Matrix
-from latentiv.core.sample import Array, Context, Sample, some_rows
+from latentiv.core.sample import Array, Sample, some_rows
 from latentiv.encoders.base import Latents
 from latentiv.encoders.identity import IdentityEncoder
 from latentiv.encoders.preprocessing.components import Components
@@ -51,7 +51,6 @@ class Signature:
         sample: Sample,
         latents: Latents,
         model: CausalModel,
-        context: Context,
     ) -> Signature:
         loadings, compression = Loadings.of(features, sample, latents.z, model), model.compression
         if isinstance(compression, Components) and compression.shares is not None:
