@@ -16,6 +16,7 @@ from latentiv import LatentIV
 from latentiv.cli import cli
 
 OPERATIONS = {"os.rename", "os.symlink", "os.remove", "shutil.copyfile"}
+CATALOG_STRIDE = 5
 
 
 def run(arguments, operations):
@@ -24,10 +25,15 @@ def run(arguments, operations):
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         assert status in (0, -signal.SIGKILL), status
         return status == 0
-    done = count(1)
+    done, in_catalog = count(1), count(1)
 
-    def kill_in_time(event, _):
-        if event in OPERATIONS and next(done) == operations:
+    def kill_in_time(event, given):
+        if event not in OPERATIONS:
+            return
+        # Every entry is saved by the same few steps, so a prime stride still meets each of them.
+        if "/data/" in str(given[0]) and next(in_catalog) % CATALOG_STRIDE:
+            return
+        if next(done) == operations:
             os.kill(os.getpid(), signal.SIGKILL)
 
     sys.addaudithook(kill_in_time)

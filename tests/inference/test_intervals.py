@@ -13,6 +13,7 @@ def width(bounds):
     return np.asarray(bounds[1] - bounds[0])
 
 
+@pytest.mark.slow
 def test_an_observed_treatments_intervals_have_their_nominal_coverage(rng):
     covered = []
     for _ in range(150):

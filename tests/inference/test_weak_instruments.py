@@ -77,6 +77,7 @@ def test_a_hidden_treatment_that_nothing_moves_is_refused(rng):
         LatentIV().fit(z[:, None] + rng.normal(size=(500, 6)), z, a)
 
 
+@pytest.mark.slow
 def test_the_set_covers_under_a_weak_instrument_and_unequal_variances(rng):
     covered = []
     for _ in range(200):

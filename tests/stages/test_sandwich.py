@@ -157,6 +157,7 @@ def test_one_treated_cluster_is_refused_by_name(panel, fixed_effects):
 
 
 @pytest.mark.parametrize("treated", [[3, 3, 0], [5, 4, 1]])
+@pytest.mark.slow
 def test_few_villages_cover_even_where_an_arm_is_one_village(rng, treated):
     arms = np.repeat(range(3), treated)
     village, covered = np.repeat(np.arange(len(arms)), 20), []

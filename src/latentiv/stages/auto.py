@@ -33,23 +33,16 @@ class AutoStage:
         if not independent:
             return fit_iv_moments(rows, first_stage, chosen, may_curve=True)
         outcome = fit_control_function(rows, first_stage, chosen, context)
+        if outcome is None:
+            return fit_iv_moments(rows, first_stage, chosen, may_curve=False)
         if not outcome.link.is_linear:
             return outcome
-        if not _draws_on_v(outcome):
-            return fit_iv_moments(rows, first_stage, chosen, may_curve=False)
         if (missed := misfit(outcome, rows)) > (0.0 if observed else _ENCODER_MISFIT):
             # The confounder may act differently at different A, which only the outcome shows.
             chosen = second_stage_terms(rows, first_stage, context, observed, independent=False)
             plain = fit_iv_moments(rows, first_stage, chosen, may_curve=True)
             return plain if misfit(plain, rows) < missed / 2 else outcome
         return outcome
-
-
-def _draws_on_v(outcome: OutcomeModel) -> bool:
-    """With lines alone, a control function is two-stage least squares."""
-    of_z = (term for term in outcome.chosen if "z" in term.sources)
-    smooth = any(factor.level for term in of_z for factor in term.factors)
-    return smooth or not (outcome.is_straight and outcome.control_basis.straight)
 
 
 def _may_use_control_function(rows: Rows, first_stage: FirstStage, observed: bool) -> bool:

@@ -56,9 +56,12 @@ _BUDGETS = {
 
 def fit_control_function(
     everything: Rows, first_stage: FirstStage, chosen: tuple[Term, ...], context: Context
-) -> OutcomeModel:
+) -> OutcomeModel | None:
+    """None where it would add nothing to the IV moments."""
     everything, excess = jackknifed(everything, first_stage)
     outcome, rows = fit_shapes(everything, chosen, context)
+    if outcome.link.is_linear and not _draws_on_v(outcome):
+        return None
     covariance = joint_covariance(outcome, first_stage, rows)
     return replace(outcome, covariance=covariance, estimand="everyone", liml_excess=excess)
 
@@ -104,6 +107,13 @@ def fit_shapes(
                 many = everything  # lines alone are cheap on any number of rows
     assert fitted is not None
     return fitted.outcome, many
+
+
+def _draws_on_v(outcome: OutcomeModel) -> bool:
+    """With lines alone, a control function is two-stage least squares."""
+    of_z = (term for term in outcome.chosen if "z" in term.sources)
+    smooth = any(factor.level for term in of_z for factor in term.factors)
+    return smooth or not (outcome.is_straight and outcome.control_basis.straight)
 
 
 def _frame(points: Array, weights: Array, least_sd: Array | float) -> Frame:
