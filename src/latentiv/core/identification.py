@@ -27,7 +27,8 @@ def check_relevance(sample: Sample) -> None:
         return test.p_value if test else 1.0
 
     # Many idle columns would drown a weak signal in the leading ones.
-    widths = {1, min(sample.x.shape[1], _LEADING), sample.x.shape[1]}
+    width = sample.x.shape[1]
+    widths = (1, _LEADING, width) if width > _LEADING else (width,)
     # With a handful of clusters, no result can be rarer than all of them agreeing.
     level = max(_LEVEL / min(len(widths), 2), 2.0 ** (1.5 - len(np.unique(groups))))
     best = min(map(p_value, widths))
