@@ -63,7 +63,7 @@ def test_what_another_writer_saved_meanwhile_is_seen(bucket):
 def test_a_refusing_store_is_not_taken_for_a_missing_model(bucket, fitted):
     fitted.save(bucket / "model")
     wrong = type(bucket)(bucket / "model", secret="wrong-secret")
-    with pytest.raises(OSError, match="Forbidden"):
+    with pytest.raises(OSError, match=r"Forbidden|signature .* does not match"):  # by s3fs' version
         LatentIV.load(wrong)
 
 
