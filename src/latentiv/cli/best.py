@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from latentiv.cli.options import EXISTING, Location
+from latentiv.cli.options import EXISTING, Location, level_option
 from latentiv.core.locations import locate, without_secrets
 
 if TYPE_CHECKING:
@@ -56,13 +56,7 @@ def _pairs(*flags: str, metavar: str, help: str) -> Any:
     metavar="NAME=VALUE",
     help="Choose for these controls (age=40), giving each, instead of averaging over them.",
 )
-@click.option(
-    "--level",
-    type=click.FloatRange(0, 1, min_open=True, max_open=True),
-    default=0.95,
-    show_default=True,
-    help="Of the interval, whose pessimistic end is optimised.",
-)
+@level_option("Of the interval, whose pessimistic end is optimised.")
 @click.option(
     "--out",
     type=Location(dir_okay=False, resolve_path=True),

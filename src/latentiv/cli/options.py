@@ -33,6 +33,11 @@ def columns[Command: Callable[..., Any]](
     )
 
 
+def level_option[Command: Callable[..., Any]](help: str) -> Callable[[Command], Command]:
+    share = click.FloatRange(0, 1, min_open=True, max_open=True)
+    return click.option("--level", type=share, default=0.95, show_default=True, help=help)
+
+
 def _settings(_context: Any, _option: Any, pairs: tuple[str, ...]) -> dict[str, str] | None:
     if not all("=" in pair for pair in pairs):
         raise click.BadParameter("write NAME=VALUE, such as header-row=3.")

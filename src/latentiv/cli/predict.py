@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from latentiv.cli.options import EXISTING, Location, columns, file_options
+from latentiv.cli.options import EXISTING, Location, columns, file_options, level_option
 from latentiv.core.locations import without_secrets
 
 
@@ -26,13 +26,7 @@ from latentiv.core.locations import without_secrets
     help="Hold these at each row's values instead of averaging over them; features needs --do.",
 )
 @click.option("--distance", is_flag=True, help="Add each row's distance from the training data.")
-@click.option(
-    "--level",
-    type=click.FloatRange(0, 1, min_open=True, max_open=True),
-    default=0.95,
-    show_default=True,
-    help="Of the intervals.",
-)
+@level_option("Of the intervals.")
 @columns("--keep", "Columns of FILE to copy beside the predictions, such as an id.")
 @click.option("--scheduler", metavar="ADDRESS", help="Spread a Parquet file over a Dask cluster.")
 @file_options

@@ -1,6 +1,7 @@
 """Whether the instruments move the features at all, and whether they do so linearly."""
 
 import numpy as np
+from scipy.special import chdtri, chndtr, chndtrinc
 
 from latentiv.core.layers import Scaler
 from latentiv.core.moments import GROUPS, MomentTest, kernel_features, moment_test
@@ -11,6 +12,8 @@ from latentiv.linalg import whiten
 _MOST_ROWS = 200_000
 _LEVEL = 0.02  # of a lone test; several overlap, and get half of it each
 _LEADING = 3
+_CONFIDENCE = 0.95
+_BEYOND_DOUBT = 200  # an F at which every sample passes
 
 
 def check_relevance(sample: Sample) -> None:
@@ -39,6 +42,12 @@ def check_relevance(sample: Sample) -> None:
             "estimated. Check that the rows are matched and the right columns are named, or use "
             f"stronger instruments or more {'rows' if sample.clusters is None else 'clusters'}."
         )
+
+
+def chance_of_passing(statistic: float, instruments: int) -> float:
+    """A lower bound on how often `check_relevance` passes samples like one with this χ²."""
+    noncentrality = chndtrinc(min(statistic, _BEYOND_DOUBT * instruments), instruments, _CONFIDENCE)
+    return float(1 - chndtr(chdtri(instruments, _LEVEL / 2), instruments, noncentrality))
 
 
 def linearity_test(sample: Sample, rng: np.random.Generator) -> MomentTest | None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
 from latentiv.errors import InputError
 from latentiv.estimator.actions import Named, named_actions
+from latentiv.estimator.findings import Findings
 from latentiv.estimator.fitted import Fitted
 from latentiv.estimator.options import require_choice
 from latentiv.files.cells import level_name
@@ -26,6 +28,7 @@ _DISAGREE = (
     "The instruments disagree about the treatment's effect, and too few agree to tell which of "
     "them act directly. Only their total effects hold."
 )
+_MEDIATIONS: WeakKeyDictionary[Findings, Mediation] = WeakKeyDictionary()
 
 
 def contrasts(fitted: Fitted, reference: Any, level: float) -> pd.DataFrame:
@@ -80,7 +83,9 @@ def mediation_note(fitted: Fitted) -> str:
 
 
 def _mediation(fitted: Fitted, named: Named) -> Mediation:
-    return Mediation(named.actions, fitted.model.components.effect_share)
+    """One for each fit, since the summary, the figures and the report all ask for its leaks."""
+    fresh = Mediation(named.actions, fitted.model.components.effect_share)
+    return _MEDIATIONS.setdefault(fitted.found, fresh)
 
 
 def _note(mediation: Mediation, named: Named) -> str:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import brentq
 
+from latentiv.core.identification import chance_of_passing
 from latentiv.core.sample import Array, Context, Sample, some_rows
 from latentiv.core.support import ActionSupport
 from latentiv.encoders.base import Encoder, Latents
@@ -19,9 +20,10 @@ from latentiv.inference.reference import ReferenceSample
 from latentiv.inference.variance import VarianceComponents
 from latentiv.inference.weak_instruments import SlopeErrors
 from latentiv.stages.first_stage import FirstStage, control_terms, expanded
+from latentiv.stages.k_class import first_stage_design_effect
 from latentiv.stages.outcome import OutcomeModel
 from latentiv.stages.relevance import Canonical
-from latentiv.stages.selection.choices import direct_terms
+from latentiv.stages.selection.choices import direct_terms, is_observed
 from latentiv.stages.terms import Rows
 
 _CURVED_ROWS = 100_000  # a curved effect is averaged over V at each row, which takes time
@@ -64,6 +66,8 @@ def assemble(
     model = CausalModel(encoder, first_stage, outcome, reference, components, decoder)
     slopes = SlopeErrors.of(outcome, first_stage, rows, canonical)
     model, levels = replace(model, slopes=slopes, support=support), LevelEffects.of(outcome, rows)
+    if not is_observed(latents.z, sample):
+        model = replace(model, passing=_passing(rows, first_stage, canonical))
     sample = rows.sample
     if sample.a_levels is not None:
         sample = replace(sample, a=sample.at_full_scores)
@@ -76,6 +80,13 @@ def assemble(
     if outcome.estimand is not None:  # any other stage answers as it was published
         model = replace(model, direct=_direct_regression(model, sample, context))
     return replace(model, levels=levels, compression=compression)
+
+
+def _passing(rows: Rows, first_stage: FirstStage, canonical: Canonical) -> float:
+    """A hidden treatment that seems unmoved is refused, so a barely moved one is a lucky draw."""
+    wide, r_squared = expanded(rows.sample, first_stage.chosen), canonical.correlations[0] ** 2
+    freedom = (len(rows) - wide.exogenous_width) / first_stage_design_effect(rows)
+    return chance_of_passing(freedom * r_squared / max(1 - r_squared, 1e-12), wide.a.shape[1])
 
 
 def _levelled(outcome: OutcomeModel, reference: ReferenceSample, rows: Rows) -> OutcomeModel:

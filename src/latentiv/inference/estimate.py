@@ -19,7 +19,8 @@ class Estimate:
 
     Intervals are cut off there, unless they are formed on a `curved_scale`: the logit's, or the
     log's if there is no upper limit. `ratio` makes them robust to weak instruments. `distance` is
-    that of the features from the training rows', where the answers read some.
+    that of the features from the training rows', where the answers read some. If only the share
+    `passing` of such samples is answered, all misses may fall among those, and so must be rarer.
     """
 
     value: Array
@@ -29,10 +30,12 @@ class Estimate:
     curved_scale: bool = False
     ratio: RatioErrors | None = None
     distance: Array | None = None
+    passing: float = 1.0
 
     def interval(self, level: float = 0.95, dimensions: int = 1) -> tuple[Array, Array]:
         """With more `dimensions`, Scheffé's, which holds at once for all answers that span them."""
         check_level(level)
+        level = 1 - (1 - level) * self.passing
         freedom = np.minimum(self.degrees_of_freedom, _MOST_FREEDOM) * np.ones(len(self.value))
         distinct, place = np.unique(_rounded(freedom), return_inverse=True)
         quantile = np.sqrt(dimensions * fdtri(dimensions, distinct, level))[place]
@@ -52,7 +55,8 @@ class Estimate:
             score = np.abs(self.value / self.stderr)
             if self.ratio is not None:
                 score = self.ratio.score(-self.value)
-        return 2 * stdtr(np.minimum(self.degrees_of_freedom, _MOST_FREEDOM), -score)
+        tail = 2 * stdtr(np.minimum(self.degrees_of_freedom, _MOST_FREEDOM), -score)
+        return np.minimum(tail / self.passing, 1.0)
 
     def _moved(self, margin: Array) -> Array:
         assert self.limits is not None

@@ -49,6 +49,7 @@ class CausalModel:
     support: FeatureSupport | None = None
     levels: LevelEffects = field(default_factory=LevelEffects)
     compression: Compression | None = None
+    passing: float = 1.0  # the least share of such samples that a fit does not refuse
 
     @property
     def latent_dim(self) -> int:
@@ -351,6 +352,7 @@ class CausalModel:
             not link.is_linear,
             RatioErrors.joined(ratios) if ratios else None,
             distance,
+            self.passing,
         )
 
 
