@@ -1,5 +1,8 @@
 """Sets for weak and for many instruments, against ivmodels and by simulation."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from linearmodels.datasets import card
@@ -107,3 +110,29 @@ def test_many_instruments_do_not_lean_towards_least_squares(rng, kind):
         scale = 3 if kind == "binary" else 1  # a probability moves about a third as far
         errors.append(scale * LatentIV(effort="quick").fit(x, y, a).effect(ends[:1], ends[1:])[0])
     assert abs(np.mean(errors)) < 0.035
+
+
+def hidden_fit(rng, f):
+    """Five instruments, and a slope of 1 that six features show."""
+    a, v = rng.normal(size=(500, 5)), rng.normal(size=500)
+    z = a.sum(1) * np.sqrt((f - 1) / 500) + v
+    x = z[:, None] + 0.02 * rng.normal(size=(500, 6))
+    y = z + 0.8 * v + 0.6 * rng.normal(size=500)
+    return LatentIV(1, effort="quick").fit(x, y, a).model_
+
+
+def test_a_well_moved_hidden_treatment_pays_nothing_for_the_refusal(rng):
+    assert hidden_fit(rng, 30).passing == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_a_barely_moved_hidden_treatment_covers_among_the_samples_that_are_answered():
+    covered, ends = [], np.split(np.outer([0.0, 1.0], np.ones(6)), 2)
+    for seed in range(250):
+        with suppress(NotIdentifiedError):
+            effect = hidden_fit(np.random.default_rng(seed), 2).effect(*ends)
+            bounds = effect.interval(), replace(effect, passing=1.0).interval()
+            covered.append([lower[0] <= 1 <= upper[0] for lower, upper in bounds])
+    ours, ignoring_the_refusal = np.mean(covered, 0)
+    assert 25 < len(covered) < 100
+    assert ours >= 0.9 > ignoring_the_refusal > 0.6

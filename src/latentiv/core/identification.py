@@ -1,7 +1,7 @@
 """Whether the instruments move the features at all, and whether they do so linearly."""
 
 import numpy as np
-from scipy.special import chdtri, chndtr, chndtrinc
+from scipy.special import chdtri, chndtr
 
 from latentiv.core.layers import Scaler
 from latentiv.core.moments import GROUPS, MomentTest, kernel_features, moment_test
@@ -12,7 +12,8 @@ from latentiv.linalg import whiten
 _MOST_ROWS = 200_000
 _LEVEL = 0.02  # of a lone test; several overlap, and get half of it each
 _LEADING = 3
-_CONFIDENCE = 0.95
+_DOUBT = 0.01  # that the bound is too high, which may add as much to an interval's misses
+_NONCENTRALITIES = 200
 _BEYOND_DOUBT = 200  # an F at which every sample passes
 
 
@@ -45,9 +46,17 @@ def check_relevance(sample: Sample) -> None:
 
 
 def chance_of_passing(statistic: float, instruments: int) -> float:
-    """A lower bound on how often `check_relevance` passes samples like one with this χ²."""
-    noncentrality = chndtrinc(min(statistic, _BEYOND_DOUBT * instruments), instruments, _CONFIDENCE)
-    return float(1 - chndtr(chdtri(instruments, _LEVEL / 2), instruments, noncentrality))
+    """A lower bound on how often `check_relevance` passes samples like one with this χ².
+
+    It is that of the least noncentrality under which a sample that passed may reach the statistic.
+    """
+    statistic = min(statistic, _BEYOND_DOUBT * instruments)
+    noncentralities = np.linspace(0, np.sqrt(statistic), _NONCENTRALITIES) ** 2
+    passes, reaches = (
+        1 - chndtr(bound, instruments, noncentralities)
+        for bound in (chdtri(instruments, _LEVEL / 2), statistic)
+    )
+    return float(passes[np.argmax(reaches >= _DOUBT * passes)])
 
 
 def linearity_test(sample: Sample, rng: np.random.Generator) -> MomentTest | None:
