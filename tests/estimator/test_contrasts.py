@@ -91,6 +91,20 @@ def test_numbers_count_per_unit(draw, linear):
     assert ((found["direct_lower"] < 0) & (found["direct_upper"] > 0)).all()
 
 
+@pytest.mark.parametrize("unit", [1e-200, 1e-9, 1e20])
+def test_an_instruments_units_only_rescale_its_answers(study, unit):
+    def answers(instruments):
+        model = LatentIV(**CLASSIC).fit(study.z, study.y.to_numpy(), instruments)
+        comparison = model.summary().comparison.loc["reduced form"].drop(columns="p_value")
+        overturning = model.sensitivity().query("treatment == 'x0'")["overturning_effect"]
+        return pd.concat([model.contrasts().drop(columns="leaky"), comparison, overturning], axis=1)
+
+    found = answers(study.A.assign(dose=study.A["dose"] * unit))
+    assert_allclose(
+        found.mul([unit, 1, 1], axis="index"), answers(study.A), rtol=1e-6, equal_nan=False
+    )
+
+
 def test_a_wrong_reference_is_refused(fitted):
     with pytest.raises(InputError, match="arm 03"):
         fit(trial()[0]).contrasts("arm03")

@@ -13,11 +13,16 @@ from latentiv.inputs.covariates import Covariate, CovariateSchema
 
 
 class Named(NamedTuple):
-    """For each of the `actions`, its instrument and its level; a number has no level."""
+    """For each of the `actions`, its instrument and its level; a number has no level.
+
+    A number's action spans its range, so that its units can neither overflow nor decide a rank.
+    `spans` has that many units, and 1 for a level.
+    """
 
     actions: Actions
     instruments: np.ndarray
     levels: np.ndarray
+    spans: np.ndarray
 
     @property
     def labels(self) -> np.ndarray:
@@ -38,18 +43,23 @@ def named_actions(fitted: Fitted) -> Named:
     columns = sorted(schema.columns, key=lambda column: column.coded)
     steps = [_steps(schema, column) for column in columns if not column.coded]
     rows = [
-        (column.name, level, -1 if level is None else position)
+        (column.name, level, -1 if level is None else position, span_of(column))
         for position, column in enumerate(columns)
         for level in column.levels or [None]
     ]
-    instruments, levels, category = np.array(rows, object).T
+    instruments, levels, category, spans = np.array(rows, object).T
     matrix = np.vstack(steps) if steps else np.zeros((0, 0))
-    return Named(Actions(form.mapped(matrix), category.astype(int)), instruments, levels)
+    actions = Actions(form.mapped(matrix), category.astype(int))
+    return Named(actions, instruments, levels, spans.astype(float))
+
+
+def span_of(column: Covariate) -> float:
+    return 1.0 if column.levels else column.high - column.low
 
 
 def encoded_at(schema: CovariateSchema, column: Covariate) -> np.ndarray:
-    """The encoded columns at each level, or before and after one more unit of a number."""
-    values = column.levels or (column.typical, column.typical + 1)
+    """The encoded columns at each level, or at both ends of a number's range."""
+    values = column.levels or (column.low, column.high)
     rows = schema.typical(len(values))
     rows[column.name] = values
     return schema.encode(rows)[:, : len(schema.center)]

@@ -46,7 +46,7 @@ def contrasts(fitted: Fitted, reference: Any, level: float) -> pd.DataFrame:
     columns: dict[str, np.ndarray] = {}
     for name in ("total", "through", "direct"):
         value, variance = (np.where(is_known, each, np.nan) for each in getattr(split, name))
-        margin = reach * np.sqrt(np.maximum(variance, 0))
+        value, margin = (value, reach * np.sqrt(np.maximum(variance, 0))) / named.spans[rows]
         columns |= {name: value, f"{name}_lower": value - margin, f"{name}_upper": value + margin}
     table = pd.DataFrame(
         columns | {"leaky": split.leaky}, pd.Index(named.labels[rows], name="action")

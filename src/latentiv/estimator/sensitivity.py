@@ -93,7 +93,8 @@ def _slopes(fitted: Fitted, level: float) -> Iterator[_Slope]:
         carried = np.abs(weights[0] * (moved - _category_means(moved, named.actions.category)))
         for row in np.sort(np.argsort(-carried, kind="stable")[:MOST_INSTRUMENTS]):
             if weights[0, row]:
-                yield _Slope(labels[row], name, estimate, weights[0, row], totals[row], doubt)
+                bias, total = weights[0, row] * named.spans[row], totals[row] / named.spans[row]
+                yield _Slope(labels[row], name, estimate, bias, total, doubt)
 
 
 def _category_means(values: np.ndarray, category: np.ndarray) -> np.ndarray:

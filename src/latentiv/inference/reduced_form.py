@@ -111,7 +111,7 @@ def _of_columns(sample: Sample, targets: Array, count: int, given: int) -> Reduc
         )
         own = np.eye(given * count, len(joint.bread))
         matrix, variance = covariance.of(own), covariance.variance(own[::count])
-        freedom = (variance.value / (variance.doubt + 1e-300)).clip(1, len(sample) ** 0.5) ** 2
+        freedom = (variance.doubt / (variance.value + 1e-300)).clip(len(sample) ** -0.5, 1) ** -2
     return ReducedForm(
         effects=coef[:given, :count],
         of_columns=matrix.reshape(given, count, given, count),
