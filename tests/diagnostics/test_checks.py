@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from linearmodels.iv import IVGMM
 
+from latentiv import LatentIV
 from latentiv.core.sample import Context, Sample
 from latentiv.diagnostics import QUESTIONS
 from latentiv.diagnostics.verdicts import Rule
@@ -64,6 +65,14 @@ def test_exclusion_agrees_with_hansens_test():
         rows = linear_rows(250, seed, direct=0.3)
         hansen = IVGMM(rows.y, np.ones(250), rows.x, rows.a).fit().j_stat.pval
         assert checked(rows).checks["exclusion"].p_value == pytest.approx(hansen, abs=0.03)
+
+
+def test_a_treatment_taken_only_at_the_edge_is_fitted_without_a_backtest(rng):
+    a = rng.uniform(-2, 2, 2_000)
+    taken = (a > 1.7) & (rng.random(2_000) < 0.8)
+    model = LatentIV().fit(taken, 2 * taken + rng.normal(size=2_000), instruments=a)
+    assert np.diff(model.predict([False, True])) == pytest.approx(2, abs=0.5)
+    assert "does not vary among the inner rows" in model.diagnostics_.loc["backtest", "meaning"]
 
 
 def test_the_backtest_allows_for_the_noise_of_its_own_fit():

@@ -50,6 +50,8 @@ def check(held_out: HeldOut, method: SecondStageMethod) -> Check:
     # The absorbed levels' effects have left the outcome, and too few rows of each are here.
     sample = replace(sample, a_levels=None, c_levels=None)
     inner, outer, z = sample.take(inner_rows), sample.take(outer_rows), held_out.z[inner_rows]
+    if not np.ptp(z, axis=0).all():
+        return not_applicable("Not tested: a treatment does not vary among the inner rows.")
 
     first_stage = held_out.model.first_stage
     # Intervals allow for continuing the first stage's curves, so then only f is put to the test.
