@@ -6,11 +6,19 @@ from linearmodels.datasets import card, mroz
 from scipy.stats import linregress
 
 from latentiv import LatentIV
+from latentiv.inference.estimate import Estimate
 from latentiv.simulation import Design, simulate
 
 
 def width(bounds):
     return np.asarray(bounds[1] - bounds[0])
+
+
+@pytest.mark.parametrize("high", [1.0, np.inf])
+def test_an_interval_holds_its_estimate_next_to_a_limit(high):
+    value = np.array([0, 1e-17, 1e-13, 0.5, 1 - 1e-14, 1])
+    lower, upper = Estimate(value, np.full(6, 1e-17), (0.0, high), curved_scale=True).interval()
+    assert ((lower >= 0) & (lower <= value) & (value <= upper) & (upper <= high)).all()
 
 
 @pytest.mark.slow

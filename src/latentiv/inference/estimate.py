@@ -46,8 +46,8 @@ class Estimate:
         if not self.curved_scale or not np.isfinite(low):
             return np.maximum(self.value - below, low), np.minimum(self.value + above, high)
         # At a limit the link has no scale, and would stretch any margin to the other limit.
-        lower = np.maximum(self._moved(-below), self.value - _MOST_STRETCH * below)
-        return lower, np.minimum(self._moved(above), self.value + _MOST_STRETCH * above)
+        lower = np.clip(self._moved(-below), self.value - _MOST_STRETCH * below, self.value)
+        return lower, np.clip(self._moved(above), self.value, self.value + _MOST_STRETCH * above)
 
     def p_value(self) -> Array:
         """Of each answer's being zero."""
