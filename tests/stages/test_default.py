@@ -1,5 +1,7 @@
 """The default second stage, on latents that are known."""
 
+import ctypes
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -56,6 +58,12 @@ def test_one_group_is_scikit_learns_bayesian_ridge(rng):
     ours, theirs = weigh(x, y, [30], 0.0), BayesianRidge(tol=1e-9).fit(x, y)
     assert_allclose(ours.coef, theirs.coef_, atol=1e-3)
     assert ours.noise == pytest.approx(1 / theirs.alpha_, rel=0.01)
+
+
+def test_dropping_every_group_prints_nothing(rng, capfd):
+    posterior = weigh(rng.normal(size=(500, 20)), rng.normal(size=500), [10, 10], 10.0)
+    ctypes.CDLL(None).fflush(None)  # LAPACK writes through C's buffer
+    assert not posterior.coef.any() and capfd.readouterr() == ("", "")
 
 
 def test_a_group_that_explains_nothing_is_dropped(rng):

@@ -69,7 +69,8 @@ def weigh_groups(
         scaled = xx[np.ix_(used, used)] * np.outer(sd, sd / noise)
         factor = cho_factor(scaled + np.eye(len(used)), lower=True, check_finite=False)
         mean = cho_solve(factor, sd * xy[used] / noise, check_finite=False)
-        inverse_root = np.tril(lapack.dtrtri(factor[0], lower=True)[0])
+        # With every group dropped the matrix is empty, of which LAPACK would print a complaint.
+        inverse_root = np.tril(lapack.dtrtri(factor[0], lower=True)[0]) if len(used) else scaled
         resolved = 1 - (inverse_root**2).sum(0)
         explained = mean @ (sd * xy[used])
         if step - last_change >= (rounds if last_change == 0 else 2):
