@@ -47,6 +47,15 @@ def test_oversized_input_is_refused_in_little_memory(X, instruments, message):
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize(
+    ("units", "subject"), [((1e-200, 1), "Column 1 of X"), ((1, 1e-200), "The outcome 'y'")]
+)
+def test_a_range_whose_square_vanishes_is_refused(rng, units, subject):
+    a, v = rng.normal(size=(2, 300))
+    with pytest.raises(InputError, match=f"{subject} varies by only"):
+        LatentIV().fit((a + v) * units[0], (a - v) * units[1], instruments=a)
+
+
 def test_a_sparse_matrix_is_not_filled_in_past_the_limit():
     y = np.arange(100_000.0)
     with pytest.raises(InputError, match="counting the zeros"):

@@ -49,7 +49,17 @@ ENCODED_CELLS = Limit(
 
 # Beyond this, sums of squares overflow.
 LARGEST_VALUE = 1e100
+# Below this they vanish, for the columns that the stages read in their own units.
+SMALLEST_RANGE = 1e-100
 FEWEST_ROWS = 20
 # Rows beyond one per instrument and control column, from which the noise is estimated.
 SPARE_ROWS = 10
 FEWEST_CLUSTERS = 5
+
+
+def check_range(span: float, subject: str) -> None:
+    if 0 < span < SMALLEST_RANGE:
+        raise InputError(
+            f"{subject} varies by only {span:.3g}; the least is {SMALLEST_RANGE:.0e}. "
+            "Change its unit, or take its logarithm."
+        )

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.linalg import qr
 
+from latentiv.core import limits
 from latentiv.core.layers import Scaler
 from latentiv.core.sample import Array, Context, Sample
 from latentiv.encoders.base import Encoder, Latents, Representation
@@ -48,4 +49,6 @@ class Identity:
             )
         encoder = IdentityEncoder(Scaler.fit(sample.x).mean)
         z = encoder.encode(sample.x, sample.c)
+        for position, column in enumerate(z.T, start=1):
+            limits.check_range(np.ptp(column), f"Column {position} of X")
         return Representation(encoder, Latents(z, np.ones(len(z), dtype=bool)))

@@ -244,6 +244,7 @@ def _outcome(column: pd.Series, weights: np.ndarray) -> tuple[np.ndarray, Outcom
     else:
         values = frames.as_numbers(column, "y")
         frames.check_magnitude(values, f"The outcome {name!r}")
+        limits.check_range(np.ptp(values), f"The outcome {name!r}")
     mean, spread, varies = standardize(values[:, None].copy(), weights)
     if not varies[0]:
         raise InputError(f"The outcome {name!r} is constant, so there is no effect to estimate.")
