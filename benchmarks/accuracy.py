@@ -25,6 +25,7 @@ DESIGNS = {
     for name in [
         *("rep4ex_unmixing", "confounded", "growing", "oscillating", "one_latent", "few_rows"),
         *("noisy_wide", "nuisance", "skewed", "arms", "heavy_tails", "wild_cells"),
+        "other_cause",
     ]
 }
 ERRORS = ("latent", "effect", "do")

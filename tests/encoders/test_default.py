@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from latentiv import LatentIV, NotIdentifiedError
+from latentiv.core.sample import Context
+from latentiv.encoders.default.auto import Auto
 from latentiv.simulation import Design, latent_r2, predict_test_rows, score, simulate
 
 
@@ -57,6 +59,22 @@ def test_idle_instruments_are_refused_nineteen_times_in_twenty(rng):
         except NotIdentifiedError:
             refusals += 1
     assert refusals >= 95
+
+
+def test_training_stops_early_where_held_out_rows_gain_nothing(world):
+    steps = {}
+    for mixing in ("linear", "smooth"):
+        sample, _ = world(preset="linear", mixing=mixing, rows=1_000, feature_noise=0.1)
+        losses = Auto().fit(sample, Context(latent_dim=2)).losses
+        steps[mixing] = len(losses["generalisation gap"])
+    assert 3 * steps["linear"] < steps["smooth"]
+
+
+@pytest.mark.slow
+def test_another_cause_of_the_outcome_is_not_pulled_into_the_latents():
+    design = Design(preset="other_cause", rows=5_000)
+    ours, linear = (scores(design, encoder=name, latent_dim=2) for name in ("auto", "linear"))
+    assert ours["latent_r2"] >= linear["latent_r2"]
 
 
 @pytest.mark.slow

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from scipy.stats import multivariate_normal
 from sklearn.linear_model import BayesianRidge
 
 from latentiv import LatentIV
 from latentiv.stages.evidence import Moments, weigh_groups
 from latentiv.stages.random_features import Family, Frame, draw_basis
+from latentiv.stages.shapes import averaged
 
 EFFECTS = {
     "linear": lambda z: 2 * z,
@@ -102,3 +104,25 @@ def test_a_binary_outcome_gets_chances(rng):
         model.predict_do(actions), expit(1.5 * actions[:, None] + 0.5 * v).mean(1), atol=0.03
     )
     assert lower.min() >= 0 and upper.max() <= 1 and (upper - lower)[2] < 0.1
+
+
+def test_shapes_are_weighted_by_the_marginal_likelihood(rng):
+    x, noise = rng.normal(size=(40, 5)), 0.7
+    y = x[:, 0] + rng.normal(size=40)
+    moments, fixed, none = Moments(x.T @ x, y @ x, y @ y, 40, noise), np.ones(2, bool), np.zeros(2)
+    priors = np.array([[1.0, 0.01], [0.3, 0.0]])
+    found = [weigh_groups(moments, [2, 3], prior, fixed, none, none, 2) for prior in priors]
+    kernels = [x * prior.repeat([2, 3]) @ x.T for prior in priors]
+    covariances = [kernel + noise * np.eye(40) for kernel in kernels]
+    likelihoods = np.array([multivariate_normal(cov=each).pdf(y) for each in covariances])
+    means = [k @ np.linalg.solve(c, y) for k, c in zip(kernels, covariances, strict=True)]
+    mixed = averaged(found, [each.log_evidence for each in found])
+    assert_allclose(x @ mixed.coef, likelihoods @ means / likelihoods.sum())
+
+
+def test_a_steep_effect_of_many_treatments_is_learned(rng):
+    a, v = rng.uniform(-2, 2, (2, 4_000, 6))
+    directions = rng.normal(size=(6, 3))
+    f = np.tanh((a + v) @ directions).sum(1)
+    model = LatentIV(encoder="identity").fit(a + v, f + v[:, 0] + rng.normal(0, 0.3, 4_000), a)
+    assert np.var(model.predict(a + v) - f) < 0.02 * f.var()

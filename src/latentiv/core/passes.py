@@ -1,17 +1,16 @@
 """Where the tasks of a pass over the features run: on threads, or on the active Dask cluster."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from threadpoolctl import threadpool_limits
 from tqdm import tqdm
+
+from latentiv.core.parallel import ONE_BLAS_THREAD, thread_count
 
 SHOWS_PROGRESS = ContextVar("shows_progress", default=True)  # on a terminal
 
-_MOST_THREADS = 8  # each holds a block, and they share the memory's bandwidth
 _TASKS_PER_THREAD = 4  # at a time: enough to keep them busy, without results piling up
 
 
@@ -28,14 +27,14 @@ def run_tasks(tasks: Sequence[Task], title: str, in_memory: bool) -> Iterator[An
     import dask
 
     client = None if in_memory else _cluster()
-    threads = sum(client.nthreads().values()) if client else min(os.cpu_count() or 1, _MOST_THREADS)
+    threads = sum(client.nthreads().values()) if client else thread_count()
     where = {"scheduler": client} if client else {"scheduler": "threads", "num_workers": threads}
     size = _TASKS_PER_THREAD * max(threads, 1)
     hidden = None if SHOWS_PROGRESS.get() else True
     with tqdm(desc=title, total=len(tasks), unit="part", leave=False, disable=hidden) as bar:
         for start in range(0, len(tasks), size):
             some = [dask.delayed(task.run)(*task.needs) for task in tasks[start : start + size]]
-            with threadpool_limits(1, "blas"):
+            with ONE_BLAS_THREAD:
                 results = dask.compute(*some, **where)
             bar.update(len(results))
             yield from results

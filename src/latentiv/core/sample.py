@@ -9,6 +9,7 @@ from scipy import sparse
 
 from latentiv.core.levels import Levels, LevelTable
 from latentiv.core.matrix import Matrix
+from latentiv.core.parallel import in_parallel
 from latentiv.linalg import Array
 from latentiv.records import record
 
@@ -219,11 +220,13 @@ def chunks(rows: int, width: int) -> list[slice]:
 def sums_of_products(columns: Callable[[slice], Array], weights: Array) -> Array:
     """The weighted Gram matrix of a design that `columns` makes anew for each block of rows."""
     width = columns(slice(1)).shape[1]
-    sums = np.zeros((width, width))
-    for block in chunks(len(weights), 4 * width):  # making a block takes several of its size
+
+    def of_block(block: slice) -> Array:
         scaled = columns(block) * np.sqrt(weights[block, None])
-        sums += scaled.T @ scaled
-    return sums
+        return np.asarray(scaled.T @ scaled)
+
+    blocks = chunks(len(weights), 4 * width)  # making a block takes several of its size
+    return sum(in_parallel(of_block, blocks), np.zeros((width, width)))
 
 
 def in_runs(codes: Array) -> Array:

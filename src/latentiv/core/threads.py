@@ -5,10 +5,10 @@ only get in each other's way, and in that of the thread that trains.
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import wraps
 
-from threadpoolctl import threadpool_limits
-
+from latentiv.core.parallel import ONE_BLAS_THREAD
 from latentiv.core.sample import Sample
 
 _SMALL_ROWS, _SMALL_CELLS = 50_000, 5_000_000
@@ -24,7 +24,7 @@ def sparing_threads[**P, T](stage: Callable[P, T]) -> Callable[P, T]:
         cells = len(sample) * sample.features + sample.c.size
         small = len(sample) <= _SMALL_ROWS and cells <= _SMALL_CELLS
         small |= sample.features + sample.exogenous_width <= _NARROW
-        with threadpool_limits(1 if small else None, "blas"):
+        with ONE_BLAS_THREAD if small else nullcontext():
             return stage(*args, **kwargs)
 
     return run

@@ -6,6 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from latentiv.core.matrix import Block, Matrix
+from latentiv.core.parallel import in_parallel
 from latentiv.core.sample import Array, Context, Sample, chunks
 from latentiv.records import record
 
@@ -25,7 +26,7 @@ class Encoder:
     def members(self, x: Array, c: Array) -> Array:
         """Each member's latents in shared coordinates, (members, rows, latents)."""
         blocks = chunks(len(x), max(int(np.prod(x.shape[1:])), 1024))
-        parts = [self.encode_block(x[rows], c[rows]) for rows in blocks]
+        parts = in_parallel(lambda rows: self.encode_block(x[rows], c[rows]), blocks)
         return np.concatenate([part if part.ndim == 3 else part[None] for part in parts], axis=1)
 
     def encode(self, x: Array, c: Array) -> Array:

@@ -1,15 +1,17 @@
 """The stages of a fit. `LatentIV.fit` and the pipelines' nodes call these, in this order."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from operator import call
+from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from latentiv.core.clusters import with_real_dependence
 from latentiv.core.identification import check_relevance
 from latentiv.core.matrix import Matrix
+from latentiv.core.parallel import in_parallel
 from latentiv.core.sample import Array, Context, Sample
 from latentiv.core.threads import sparing_threads
 from latentiv.diagnostics import Diagnostics, diagnose
@@ -191,9 +193,15 @@ def finish(
     )
     features, sample = sample.x, for_stages(sample, latents, first_stage.chosen)
 
+    # Torch's thread count, which the papers' stages set, is one for the whole process.
+    threads = _MOST_THREADS if method in ("auto", "linear") else 1
+
     def finished(schema: Schema, sample: Sample, model: CausalModel) -> Fitted:
-        checks = check_assumptions(sample, latents, model, method, context)
-        findings = Findings.of(features, sample, latents, model, context)
+        parts: list[Callable[[], Any]] = [
+            partial(check_assumptions, sample, latents, model, method, context),
+            partial(Findings.of, features, sample, latents, model, context),
+        ]
+        checks, findings = in_parallel(call, parts, threads)
         return Fitted(options.plain(), schema, model, checks, findings)
 
     def further(outcome_schema: OutcomeSchema, y: Array) -> Fitted:
@@ -205,12 +213,10 @@ def finish(
 
     if sample.outcomes is None:
         return finished(schema, sample, model)
-    # Torch's thread count, which the papers' stages set, is one for the whole process.
-    threads = min(os.cpu_count() or 1, _MOST_THREADS) if method in ("auto", "linear") else 1
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
-        others = pool.map(further, schema.further_outcomes, sample.outcomes.T[1:].copy())
-        first = pool.submit(finished, schema, sample, model)
-        return replace(first.result(), others=tuple(others))
+    others = zip(schema.further_outcomes, sample.outcomes.T[1:].copy(), strict=True)
+    fits = [partial(finished, schema, sample, model), *(partial(further, *each) for each in others)]
+    first, *rest = in_parallel(call, fits, threads)
+    return replace(first, others=tuple(rest))
 
 
 def _require_finite(values: Array, stage: str) -> None:

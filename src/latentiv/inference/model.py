@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from latentiv.core.parallel import in_parallel
 from latentiv.core.sample import Array, chunks
 from latentiv.encoders.base import Compression, Encoder
 from latentiv.encoders.decoder import Decoder
@@ -106,7 +107,8 @@ class CausalModel:
 
     def under_actions(self, a: Array, c: Array) -> Prediction:
         """The stages' own E[Y | do(A=a), C=c], without the direct regression."""
-        parts = [self._through_stages(a[rows], c[rows]) for rows in chunks(len(a), self._width)]
+        blocks = chunks(len(a), 4 * self._width)
+        parts = in_parallel(lambda rows: self._through_stages(a[rows], c[rows]), blocks)
         answers, gains = zip(*parts, strict=True)
         value, gradient, shared = (
             np.concatenate([getattr(answer, name) for answer in answers])
@@ -324,8 +326,8 @@ class CausalModel:
         covariance, link = self.outcome.covariance, self.outcome.link
         value, variance, doubt, distance = (np.zeros(count) + start for start in (*added, 0))
         ratios = []
-        for rows in chunks(count, self._width):
-            answer = question(rows)
+        blocks = chunks(count, 4 * self._width)
+        for rows, answer in zip(blocks, in_parallel(question, blocks), strict=True):
             value[rows] += answer.value
             distance[rows] = 0.0 if answer.distance is None else answer.distance
             if covariance is None:

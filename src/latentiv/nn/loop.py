@@ -10,6 +10,7 @@ from scipy.optimize import minimize
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
+from latentiv.core.parallel import stop_if_abandoned
 from latentiv.core.sample import Array
 from latentiv.errors import DivergenceError
 from latentiv.nn.device import threads_for
@@ -52,6 +53,7 @@ def train(
         for period in bar:
             history: dict[str, list[Tensor]] = {}
             for step in period.tolist():
+                stop_if_abandoned()
                 before_step(step)
                 loss = objective(*next(batches))
                 gradients = torch.autograd.grad(loss.total, parameters)

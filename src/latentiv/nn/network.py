@@ -7,14 +7,15 @@ from typing import Literal
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import leaky_relu, silu
+from torch.nn.functional import leaky_relu, relu, silu
 
-from latentiv.core.layers import Dense
+from latentiv.core.layers import Dense, SkipDense
 from latentiv.core.sample import Array
 
-Activation = Literal["leaky_relu", "silu", "tanh"]
+Activation = Literal["leaky_relu", "relu", "silu", "tanh"]
 _ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "leaky_relu": leaky_relu,  # at PyTorch's default slope; neither paper gives one
+    "relu": relu,
     "silu": silu,
     "tanh": torch.tanh,
 }
@@ -69,14 +70,40 @@ class Network(nn.Module):
         return self.layers[-1](values)
 
     def export(self, copy: int = 0, outputs: int | None = None) -> Dense:
-        return export(self.layers, self.activation, copy, outputs)
+        """One copy as NumPy arrays, with only its first `outputs` if that is given."""
+        weights, biases = _arrays(self.layers, copy)
+        weights[-1], biases[-1] = weights[-1][:, :outputs], biases[-1][:outputs]
+        return Dense(weights, biases, self.activation)
 
 
-def export(
-    layers: Sequence[Layer], activation: Activation, copy: int, outputs: int | None = None
-) -> Dense:
-    """One copy as NumPy arrays, with only its first `outputs` if that is given."""
+class SkipNetwork(nn.Module):
+    """Perceptrons whose last layer reads the inputs and every hidden layer.
+
+    They start as the linear maps `start`, (copies, inputs, outputs), and need no more depth than
+    the data call for.
+    """
+
+    def __init__(
+        self, start: Array, hidden: Sequence[int], activation: Activation, rng: np.random.Generator
+    ) -> None:
+        super().__init__()
+        copies, inputs, _ = start.shape
+        self.body = Network([inputs, *hidden], activation, rng, copies)
+        with torch.no_grad():
+            for layer in self.body.layers:
+                layer.weight.mul_(np.sqrt(3))  # to a variance of 1 / inputs
+        self.last = Layer(np.pad(start, ((0, 0), (0, sum(hidden)), (0, 0))))
+
+    def forward(self, values: Tensor) -> Tensor:
+        seen = [values.expand(len(self.last.weight), -1, -1)]
+        for layer in self.body.layers:
+            seen.append(_ACTIVATIONS[self.body.activation](layer(seen[-1])))
+        return self.last(torch.cat(seen, 2))
+
+    def export(self, copy: int) -> SkipDense:
+        return SkipDense(*_arrays([*self.body.layers, self.last], copy), self.body.activation)
+
+
+def _arrays(layers: Sequence[Layer], copy: int) -> tuple[list[Array], list[Array]]:
     weights = [layer.weight[copy].numpy(force=True).astype(float) for layer in layers]
-    biases = [layer.bias[copy, 0].numpy(force=True).astype(float) for layer in layers]
-    weights[-1], biases[-1] = weights[-1][:, :outputs], biases[-1][:outputs]
-    return Dense(weights, biases, activation)
+    return weights, [layer.bias[copy, 0].numpy(force=True).astype(float) for layer in layers]

@@ -64,6 +64,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     "noisy_wide": _SMALL | {"mixing": "smooth", "features": 300, "feature_noise": 0.3},
     "nuisance": _SMALL
     | {"mixing": "smooth", "features": 40, "nuisances": 6, "feature_noise": 0.05},
+    "other_cause": _BOUNDED
+    | {"mixing": "smooth", "features": 20, "feature_noise": 0.1, "effect": "growing"}
+    | {"nuisances": 1, "nuisance_scale": 1.0, "nuisance_effect": 2.0},
     "skewed": _SMALL | {"instrument_law": "uniform", "instrument_scale": 2, "hidden_law": "skewed"},
     "arms": {"latents": 3, "instruments": 7, "instrument_law": "arms", "loadings": "uniform"},
     "heavy_tails": _SMALL | {"feature_tails": "heavy", "scale_decades": 6.0},
@@ -120,8 +123,9 @@ class Design(BaseModel):
     direct_instruments: int = Field(0, ge=0, description="How many also act directly on Y")
 
     mixing: Mixing = "orthogonal"
-    nuisances: int = Field(0, ge=0, description="Inputs of g that are unrelated to A and Y")
+    nuisances: int = Field(0, ge=0, description="Inputs of g that are unrelated to A and V")
     nuisance_scale: float = Field(2.5, ge=0)
+    nuisance_effect: float = Field(0.0, description="What one sd of the first nuisance adds to Y")
     feature_noise: float = Field(0.0, ge=0, description="As a share of each feature's sd")
     feature_tails: Literal["plain", "heavy", "skewed"] = "plain"
     scale_decades: float = Field(0.0, ge=0, description="Powers of ten that the units span")
@@ -156,6 +160,8 @@ class Design(BaseModel):
             raise ValueError(f"This mixing has one feature per input: features={sources}.")
         elif self.features < self.latents:
             raise ValueError(f"{self.features} features cannot hold {self.latents} latents.")
+        if self.nuisance_effect and not (self.nuisances and self.nuisance_scale):
+            raise ValueError("nuisance_effect needs a nuisance that varies: nuisances=1 or more.")
         if self.controls < (needed := {"none": 0, "group": 1, "smooth": 2}[self.modifier]):
             raise ValueError(f"A {self.modifier} modifier needs controls={needed} or more.")
         if self.treatment == "one_sided" and self.instrument_law != "arms":

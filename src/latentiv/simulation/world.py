@@ -112,7 +112,11 @@ class World:
         x = np.empty((len(a), *self._feature_shape), self._feature_type)
         effect = np.empty(len(a))
         for block in chunks(len(a), max(64, x[:1].size)):
-            x[block] = self._measure(rng, z[block])
+            sources = self._with_nuisances(rng, z[block])
+            x[block] = self._measure(rng, sources)
+            if self.design.nuisance_effect:
+                other_cause = sources[:, self.design.latents] / self.design.nuisance_scale
+                y[block] += self.design.nuisance_effect * other_cause
             effect[block] = self.effect(z[block])
             confounder = self._confounder(v[block]) - self._confounder_mean
             causal = self._mean_outcome(effect[block], a[block], c[block])
@@ -182,9 +186,9 @@ class World:
         nuisances = rng.normal(0, self.design.nuisance_scale, (len(z), self.design.nuisances))
         return np.hstack([z, nuisances])
 
-    def _measure(self, rng: Generator, z: np.ndarray) -> np.ndarray:
+    def _measure(self, rng: Generator, sources: np.ndarray) -> np.ndarray:
         design = self.design
-        x = self._mix(self._with_nuisances(rng, z))
+        x = self._mix(sources)
         if design.feature_noise:
             x = x + design.feature_noise * self._spread * rng.normal(size=x.shape)
         spread = self._spread

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from latentiv.core.sample import Array, sums_of_products
-from latentiv.stages.evidence import Moments, weigh_groups
+from latentiv.stages.evidence import Moments, Posterior, weigh_groups
 from latentiv.stages.links import Link
 from latentiv.stages.newton import maximise_likelihood
 from latentiv.stages.outcome import OutcomeModel, outcome_terms
@@ -30,7 +30,7 @@ _ENTRY: dict[Profile, _Entry] = {
 }
 # Prior variances, relative to the outcome's.
 _CURVE_PRIOR = 0.3  # only a start, from which the evidence moves it
-_CONTROL_LINE_PRIOR = 2.0  # hardly shrunk, since the confounding may outweigh the effect
+FREE_LINE = 2.0  # hardly shrunk, since effect and confounding may cancel in the outcome
 _FLAT_PRIOR = 1e4  # for each control, which any shrinkage would leave confounding
 
 
@@ -47,16 +47,23 @@ class Additive:
 
 @dataclass(frozen=True)
 class Prior:
-    """`line` is the prior variance of f's line, and `design_effect` rows count as one.
+    """`design_effect` rows count as one. The `chosen` terms are as free as the controls.
 
-    The `chosen` terms are as free of any prior as the controls.
+    `control_line` is the prior variance of h's line.
     """
 
     link: Link
-    line: float
     design_effect: float
     rounds: int
     chosen: tuple[Term, ...]
+    control_line: float = FREE_LINE
+
+
+class Shape(NamedTuple):
+    """The profiles that f may have, and the prior variance of its line."""
+
+    profiles: tuple[Profile, ...]
+    line: float = FREE_LINE
 
 
 class _Group(NamedTuple):
@@ -67,55 +74,71 @@ class _Group(NamedTuple):
     prior: float
 
 
-def fit_additive(
-    effect: RandomFeatureBasis,
-    control: RandomFeatureBasis,
-    rows: Rows,
-    prior: Prior,
-    previous: Additive | None,
-) -> Additive:
-    """Under a curved link, the evidence is that of the working response at `previous`."""
-    link, controls = prior.link, rows.sample.c.shape[1]
-    target, weights = _working_response(rows, link, previous)
-    weights = weights / prior.design_effect
-    level = np.average(target, weights=weights)
-    terms = outcome_terms(effect, control, prior.chosen)
+class Regression:
+    """The sums that all shapes share. Under a curved link they are those at the `previous` fit."""
 
-    def columns(block: slice) -> Array:
-        """The design, which ends in the intercept, and then the target."""
-        return np.column_stack([design_of(terms, rows.points(block)), target[block] - level])
+    def __init__(
+        self,
+        effect: RandomFeatureBasis,
+        control: RandomFeatureBasis,
+        rows: Rows,
+        prior: Prior,
+        previous: Additive | None,
+    ) -> None:
+        self.effect, self.control, self.rows, self.prior = effect, control, rows, prior
+        link, terms = prior.link, outcome_terms(effect, control, prior.chosen)
+        target, weights = working_response(rows, link, previous)
+        self.level = np.average(target, weights=weights)
 
-    products = sums_of_products(columns, weights)
-    total, means = products[-2, -2], products[-2, :-2] / products[-2, -2]
-    xx = products[:-2, :-2] - total * np.outer(means, means)
-    count = len(rows) / prior.design_effect
-    moments = Moments(xx, products[-1, :-2], products[-1, -1], count, link.dispersion)
+        def columns(block: slice) -> Array:
+            """The design, which ends in the intercept, and then the target."""
+            design = design_of(terms, rows.points(block))
+            return np.column_stack([design, target[block] - self.level])
 
-    groups = [*_groups(effect, prior.line), *_groups(control, _CONTROL_LINE_PRIOR)]
-    free = len(xx) - sum(group.width for group in groups)
-    groups.append(_Group(free, "line", _FLAT_PRIOR * max(free, 1)))
-    widths = [group.width for group in groups]
-    owner = np.repeat(range(len(groups)), widths)
-    energy = np.bincount(owner, np.diag(xx), len(groups)) / total
-    variance = link.index_sd**2 if link.index_sd else moments.yy / total
-    start = np.array([group.prior for group in groups]) * variance / np.maximum(energy, 1e-3)
-    fixed = np.array([group.profile == "line" for group in groups])
-    costs, least_r_squared = np.array([_ENTRY[group.profile] for group in groups]).T
-    posterior = weigh_groups(moments, widths, start, fixed, costs, least_r_squared, prior.rounds)
+        products = sums_of_products(columns, weights / prior.design_effect)
+        total, self.means = products[-2, -2], products[-2, :-2] / products[-2, -2]
+        xx = products[:-2, :-2] - total * np.outer(self.means, self.means)
+        count = len(rows) / prior.design_effect
+        self.moments = Moments(xx, products[-1, :-2], products[-1, -1], count, link.dispersion)
 
-    in_effect, in_control = np.split(posterior.variances[:-1] > 0, [len(effect.groups)])
-    effect, control = effect.only(in_effect), control.only(in_control)
-    variances = posterior.variances[owner]
-    coef = np.append(posterior.coef[variances > 0], level - means @ posterior.coef)
-    penalty = np.append(posterior.noise * prior.design_effect / variances[variances > 0], 0.0)
-    if not link.is_linear:
-        kept = outcome_terms(effect, control, prior.chosen)
-        coef = maximise_likelihood(
-            lambda block: design_of(kept, rows.points(block)), rows.sample, link, penalty, coef
-        )
-    outcome = OutcomeModel(effect, control, coef, penalty, link=link, chosen=prior.chosen)
-    of_effect, of_control, *_ = outcome.predictor(rows.z.shape[1], controls)
-    return Additive(effect, control, of_effect.coef, of_control.coef, outcome)
+        groups = [*_groups(effect, FREE_LINE), *_groups(control, prior.control_line)]
+        free = len(xx) - sum(group.width for group in groups)
+        self.groups = [*groups, _Group(free, "line", _FLAT_PRIOR * max(free, 1))]
+        self.owner = np.repeat(range(len(self.groups)), [group.width for group in self.groups])
+        energy = np.bincount(self.owner, np.diag(xx), len(self.groups)) / total
+        variance = link.index_sd**2 if link.index_sd else self.moments.yy / total
+        priors = np.array([group.prior for group in self.groups])
+        self.start = priors * variance / np.maximum(energy, 1e-3)
+
+    def posterior(self, shape: Shape | None = None) -> Posterior:
+        """Under one shape of f. Without one, each of its families must earn its place."""
+        start, widths = self.start.copy(), [group.width for group in self.groups]
+        fixed = np.array([group.profile == "line" for group in self.groups])
+        entry = np.array([_ENTRY[group.profile] for group in self.groups])
+        if shape is not None:
+            curves = slice(1, len(self.effect.groups))
+            start[0] *= shape.line / FREE_LINE
+            start[curves] *= [profile in shape.profiles for profile in self.effect.profiles[1:]]
+            entry[curves] = 0
+        costs, least_r_squared = entry.T
+        rounds = self.prior.rounds
+        return weigh_groups(self.moments, widths, start, fixed, costs, least_r_squared, rounds)
+
+    def fitted(self, posterior: Posterior) -> Additive:
+        rows, prior, link = self.rows, self.prior, self.prior.link
+        in_effect, in_control = np.split(posterior.variances[:-1] > 0, [len(self.effect.groups)])
+        effect, control = self.effect.only(in_effect), self.control.only(in_control)
+        variances = posterior.variances[self.owner]
+        coef = np.append(posterior.coef[variances > 0], self.level - self.means @ posterior.coef)
+        penalty = np.append(posterior.noise * prior.design_effect / variances[variances > 0], 0.0)
+        if not link.is_linear:
+            kept = outcome_terms(effect, control, prior.chosen)
+            coef = maximise_likelihood(
+                lambda block: design_of(kept, rows.points(block)), rows.sample, link, penalty, coef
+            )
+        outcome = OutcomeModel(effect, control, coef, penalty, link=link, chosen=prior.chosen)
+        of_effect, of_control, *_ = outcome.predictor(rows.z.shape[1], rows.sample.c.shape[1])
+        return Additive(effect, control, of_effect.coef, of_control.coef, outcome)
 
 
 def _groups(basis: RandomFeatureBasis, line_prior: float) -> list[_Group]:
@@ -125,7 +148,7 @@ def _groups(basis: RandomFeatureBasis, line_prior: float) -> list[_Group]:
     ]
 
 
-def _working_response(rows: Rows, link: Link, previous: Additive | None) -> tuple[Array, Array]:
+def working_response(rows: Rows, link: Link, previous: Additive | None) -> tuple[Array, Array]:
     y, weights = rows.sample.y, rows.sample.weights / rows.sample.weights.mean()
     if link.is_linear:
         return y, weights

@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from latentiv.core.layers import Scaler
+from latentiv.core.parallel import in_parallel
 from latentiv.core.sample import Array, Context
 from latentiv.linalg import gram, residualise, whiten, whitener
-from latentiv.stages.additive import Additive, Prior, fit_additive
+from latentiv.stages.additive import Additive, Prior, Regression
 from latentiv.stages.first_stage import FirstStage, jackknifed
 from latentiv.stages.joint import joint_covariance
 from latentiv.stages.link_choice import link_for
 from latentiv.stages.outcome import OutcomeModel
 from latentiv.stages.random_features import Family, Frame, RandomFeatureBasis, draw_basis
+from latentiv.stages.shapes import FAINT_LINE, averaged, probable_shapes
 from latentiv.stages.terms import Rows, Term
 
 _EFFECT = [
@@ -28,29 +30,31 @@ _CONTROL = [
     Family("square"),
     Family("wave", 2.5, 0.5, isotropy=0.01),
 ]
-# The prior variance of f's line, as a share of the outcome's. It is hardly shrunk, except beside
-# steps alone: those can rise as a line does, so it must earn the right to keep rising outside.
-_LINE_ALONE, _LINE_BESIDE_STEPS = 2.0, 0.006
 # Curvature below this share of f's variance is what a good encoder's error would cause by itself.
 _LEAST_CURVATURE = 0.002
 _STRONG_R_SQUARED = 0.1  # of the first stage, in the direction that the instruments move most
 _ROWS_PER_FEATURE = 15  # of a family, beyond the first few
+_LEARNING_ROWS = 2_000  # with fewer, learned features fit the noise
 _GRADIENT_ROWS = 2_000  # enough to tell the directions in which a function curves
 
 
 @dataclass(frozen=True)
 class _Budget:
-    """One fit for each of `sizes`, the features in a family. Only the last uses all `rows`."""
+    """One fit for each of `sizes`, the features in a family. Only the last uses all `rows`.
+
+    Before it, the directions of step features are trained for so many `steps`.
+    """
 
     sizes: tuple[int, ...]
     rounds: int
     rows: int
+    steps: int
 
 
 _BUDGETS = {
-    "quick": _Budget((16, 32), 4, 50_000),
-    "standard": _Budget((28, 36, 80), 7, 200_000),
-    "thorough": _Budget((48, 64, 64, 160), 10, 500_000),
+    "quick": _Budget((16, 32), 4, 50_000, 0),
+    "standard": _Budget((24, 48, 80), 7, 200_000, 400),
+    "thorough": _Budget((48, 64, 64, 160), 10, 500_000, 2_000),
 }
 
 
@@ -69,9 +73,9 @@ def fit_control_function(
 def fit_shapes(
     everything: Rows, chosen: tuple[Term, ...], context: Context
 ) -> tuple[OutcomeModel, Rows]:
-    """f and h, each a line plus the families of random features that earn a place; and their rows.
+    """f and h, each a line plus families of features; and the rows that they were fitted on.
 
-    Each fit draws its features along the directions in which the one before it curved.
+    Trial fits tell whether f curves, and how probable each shape is. The last fit averages those.
     """
     budget, rng, dim = _BUDGETS[context.effort], context.rng("second stage"), everything.z.shape[1]
     many = everything.some(budget.rows, rng)
@@ -79,34 +83,54 @@ def fit_shapes(
     of_z = _frame(few.z, few.sample.weights, 0.0)
     # A V of mere rounding error must not be blown up to unit variance.
     of_v = _frame(few.v, few.sample.weights, 1e-5 * few.z.std(0))
-    link = link_for(few)
-    prior = Prior(link, _LINE_ALONE, _design_effect(many), budget.rounds, chosen)
+    prior = Prior(link_for(few), _design_effect(many), budget.rounds, chosen)
 
-    effect_families, control_families = _EFFECT, _CONTROL
-    effect_law = control_law = np.eye(dim)
-    fitted: Additive | None = None
-    for number, size in enumerate(budget.sizes, 1):
-        rows = many if number == len(budget.sizes) else few
+    def draw(
+        size: int, rows: Rows, previous: Additive | None, only_found: bool = False
+    ) -> tuple[RandomFeatureBasis, RandomFeatureBasis]:
+        """Features along the directions in which the previous fit curved."""
         for_dimension = size * min(1.6, (1 + dim) / 4)  # more latents have more directions
         count = int(min(for_dimension, 8 + len(rows) / _ROWS_PER_FEATURE))
-        effect = draw_basis(effect_families, of_z, effect_law, count, rng)
-        control = draw_basis(control_families, of_v, control_law, count, rng)
-        if fitted is None and not link.is_linear:  # the evidence at a constant would be far off
-            lines = (RandomFeatureBasis.lines(frame.mean, frame.axes) for frame in (of_z, of_v))
-            fitted = fit_additive(next(lines), next(lines), rows, prior, None)
-        fitted = fit_additive(effect, control, rows, prior, fitted)
-        effect_law = _gradient_covariance(fitted.effect, few.z, fitted.effect_coef, of_z)
-        control_law = _gradient_covariance(fitted.control, few.v, fitted.control_coef, of_v)
-        if number == len(budget.sizes) - 1:
-            found = fitted.effect.profiles if _is_curved(fitted, few.z) else []
-            if set(found) == {"line", "step"} and _is_strong(few):
-                prior = replace(prior, line=_LINE_BESIDE_STEPS)
-            effect_families = [f for f in _EFFECT if f.profile in found]
-            control_families = [f for f in _CONTROL if f.profile in fitted.control.profiles]
-            if not effect_families and not control_families:
-                many = everything  # lines alone are cheap on any number of rows
+        of_f, of_h, effect_law, control_law = _EFFECT, _CONTROL, np.eye(dim), np.eye(dim)
+        if previous is not None:
+            effect_law = _gradient_covariance(previous.effect, few.z, previous.effect_coef, of_z)
+            control_law = _gradient_covariance(previous.control, few.v, previous.control_coef, of_v)
+            if only_found:
+                of_f = [f for f in of_f if shapes and f.profile in previous.effect.profiles]
+                of_h = [f for f in of_h if f.profile in previous.control.profiles]
+        effect = draw_basis(of_f, of_z, effect_law, count, rng)
+        return effect, draw_basis(of_h, of_v, control_law, count, rng)
+
+    fitted: Additive | None = None
+    if not prior.link.is_linear:  # the evidence at a constant would be far off
+        lines = (RandomFeatureBasis.lines(frame.mean, frame.axes) for frame in (of_z, of_v))
+        trial = Regression(next(lines), next(lines), few, prior, None)
+        fitted = trial.fitted(trial.posterior())
+    for size in budget.sizes[:-1]:
+        trial = Regression(*draw(size, few, fitted), few, prior, fitted)
+        fitted = trial.fitted(trial.posterior())
     assert fitted is not None
-    return fitted.outcome, many
+
+    is_strong = _is_strong(few)
+    shapes = probable_shapes(trial, is_strong) if _is_curved(fitted, few.z) else {}
+    evidence = [posterior.log_evidence for posterior in shapes.values()]
+    if shapes:
+        fitted = trial.fitted(averaged(shapes.values(), evidence))
+    elif fitted.control.straight:
+        many = everything  # lines alone are cheap on any number of rows
+    effect, control = draw(budget.sizes[-1], many, fitted, only_found=True)
+    is_enough = len(many) / prior.design_effect >= _LEARNING_ROWS
+    if budget.steps and is_enough and dim > 1 and "step" in effect.profiles:
+        from latentiv.stages.learned_steps import with_learned_steps
+
+        effect, control = with_learned_steps(
+            effect, control, fitted, many, prior.design_effect, budget.steps, rng
+        )
+        if is_strong and "step" in control.profiles:  # they hold h's trend already
+            prior = replace(prior, control_line=FAINT_LINE)
+    last = Regression(effect, control, many, prior, fitted)
+    found = averaged(in_parallel(last.posterior, shapes), evidence) if shapes else last.posterior()
+    return last.fitted(found).outcome, many
 
 
 def _draws_on_v(outcome: OutcomeModel) -> bool:

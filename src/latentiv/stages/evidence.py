@@ -35,6 +35,7 @@ class Posterior:
     coef: Array
     variances: Array
     noise: float
+    log_evidence: float
 
 
 def weigh_groups(
@@ -73,6 +74,8 @@ def weigh_groups(
         inverse_root = np.tril(lapack.dtrtri(factor[0], lower=True)[0]) if len(used) else scaled
         resolved = 1 - (inverse_root**2).sum(0)
         explained = mean @ (sd * xy[used])
+        misfit = (moments.yy - explained) / noise + moments.rows * np.log(noise)
+        log_evidence = -misfit / 2 - np.log(factor[0].diagonal()).sum()
         if step - last_change >= (rounds if last_change == 0 else 2):
             gains = np.full(len(counts), np.inf)
             for index in np.flatnonzero(~fixed & (variances > 0)):
@@ -94,7 +97,7 @@ def weigh_groups(
                 _NEGLIGIBLE * moments.yy / moments.rows,
             )
 
-    return Posterior(rotation[:, used] @ (sd * mean), variances, noise)
+    return Posterior(rotation[:, used] @ (sd * mean), variances, noise, float(log_evidence))
 
 
 def _gain(mean: Array, inverse_root: Array) -> float:

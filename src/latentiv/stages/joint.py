@@ -1,7 +1,10 @@
 """Both stages as one system of estimating equations, for the sandwich."""
 
+from functools import reduce
+
 import numpy as np
 
+from latentiv.core.parallel import in_parallel
 from latentiv.core.sample import Array, Sample, chunks, sums_of_products
 from latentiv.linalg import inverse_root, rows_of
 from latentiv.stages.bases import difference_step
@@ -30,16 +33,20 @@ def joint_covariance(outcome: OutcomeModel, first_stage: FirstStage, rows: Rows)
             return -predictor.gradient("z", points, step)
         return predictor.gradient("v", points, step)
 
-    index, information = np.empty(len(rows)), np.diag(outcome.ridge)
-    coupling = np.zeros((first_stage.coef.size, len(outcome.coef)))
-    for block in chunks(len(rows), len(outcome.coef) + first_stage.coef.size):
+    index = np.empty(len(rows))
+
+    def products_of(block: slice) -> Array:
+        """The design's own, above those of the first stage's effect on the index."""
         points = regressed.points(block)
         design = predictor.design(points)
         index[block] = design @ outcome.coef
-        weighted = design * (weights[block] * link.variance(index[block]))[:, None]
-        information += weighted.T @ design
-        exogenous = first_stage.design(sample.a[block], points.c)
-        coupling += products(exogenous, gradient(points)).T @ weighted
+        scale = np.sqrt(weights[block] * link.variance(index[block]))[:, None]
+        scaled, exogenous = design * scale, first_stage.design(sample.a[block], points.c) * scale
+        return np.vstack([scaled.T @ scaled, products(exogenous, gradient(points)).T @ scaled])
+
+    blocks = chunks(len(rows), 4 * (len(outcome.coef) + first_stage.coef.size))
+    own, coupling = np.split(reduce(np.add, in_parallel(products_of, blocks)), [len(outcome.coef)])
+    information = own + np.diag(outcome.ridge)
     coupling = first.bread @ coupling
     sd, fitted = np.sqrt(link.variance(index)), link.mean(index)
     scale = np.sqrt(weights)

@@ -113,6 +113,18 @@ class RandomFeatureBasis(Basis):
     def average(self, centres: Array, shifts: Array, weights: Array) -> Array:
         return np.hstack([g.average(centres - self.mean, shifts, weights) for g in self.groups])
 
+    def whitened(self, points: Array) -> Array:
+        """The points in the lines' frame."""
+        return np.asarray((points - self.mean) @ self.groups[0].directions)
+
+    def with_steps(self, directions: Array, phases: Array) -> RandomFeatureBasis:
+        """With one group of steps in place of any others; `directions` are in the lines' frame."""
+        lines, *curves = self.groups
+        reach = (_STEP_REACH * np.linalg.norm(directions, axis=0)).astype("f")
+        steps = RandomFeatures("step", lines.directions @ directions, phases.astype("f"), reach)
+        others = [group for group in curves if group.profile != "step"]
+        return RandomFeatureBasis(self.mean, [lines, steps, *others])
+
     def only(self, kept: Array) -> RandomFeatureBasis:
         """The basis of the groups marked in `kept`."""
         return RandomFeatureBasis(self.mean, [self.groups[index] for index in np.flatnonzero(kept)])

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from heapq import heappop, heappush
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag, orth
 
+from latentiv.core.parallel import in_parallel
 from latentiv.core.sample import Array, Sample, chunks, cluster_sums, crossing, in_runs
 from latentiv.linalg import inverse_root, root, rows_of
 from latentiv.stages.covariance import Covariance, Freedom
@@ -134,7 +136,8 @@ class _Pass:
         self.influential: list[list[_Direction]] = [[] for _ in stages]
 
     def meat(self) -> Array:
-        meat = np.sum([self._of_block(rows) for rows in self._blocks()], 0)
+        prepared = in_parallel(self._prepared, self._blocks())
+        meat = reduce(np.add, starmap(self._of_block, prepared))
         for scores, noise in (
             (self.hidden, self.noise.of_row),
             (self.shared, self.noise.of_cluster),
@@ -144,12 +147,16 @@ class _Pass:
                 meat += flat.T @ flat
         return np.asarray(meat)
 
-    def _of_block(self, rows: Array) -> Array:
+    def _prepared(self, rows: Array) -> tuple[Array, list[Equations], list[Array]]:
+        """The rows' equations and whitened designs: the work that needs no order."""
         equations = [stage.at(rows) for stage in self.stages]
         # Transposed here and below, so that NumPy's inner loops run along the many rows.
         whites = [
             (stage.root.T @ e.design.T).T for e, stage in zip(equations, self.stages, strict=True)
         ]
+        return rows, equations, whites
+
+    def _of_block(self, rows: Array, equations: list[Equations], whites: list[Array]) -> Array:
         leverages = np.stack([np.einsum("ij,ij->i", white, white) for white in whites])
         residuals, scale = rows_of(self.residuals, rows), self.scale[rows]
         restored = (np.ascontiguousarray(residuals.T) * restoring_factor(leverages)[:, None]).mT
@@ -217,7 +224,7 @@ class _Pass:
     def _blocks(self) -> Iterator[Array]:
         """Row numbers in blocks of modest size, in which each cluster is whole and in one run."""
         rows = np.arange(len(self.residuals))
-        starts = np.array([block.start for block in chunks(len(rows), self.width)])
+        starts = np.array([block.start for block in chunks(len(rows), 4 * self.width)])
         if self.labels is not None:
             rows = in_runs(self.labels)
             ordered = self.labels[rows]

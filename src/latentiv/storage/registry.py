@@ -10,7 +10,7 @@ _MODULES = (
     "latentiv.estimator.fitted",
     "latentiv.diagnostics.verdicts",
     "latentiv.estimator.steps",
-    "latentiv.encoders.default.ensemble",
+    "latentiv.storage.retired",
     "latentiv.encoders.linear",
     "latentiv.encoders.neural",
     "latentiv.stages.neural",

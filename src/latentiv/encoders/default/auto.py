@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from latentiv.core.parallel import in_parallel
 from latentiv.core.sample import Array, Context, Sample, chunks, some_rows
 from latentiv.encoders.base import Latents, Representation
 from latentiv.encoders.canonical import alignment, orientation
-from latentiv.encoders.default.ensemble import EnsembleEncoder, Member
+from latentiv.encoders.default.ensemble import EnsembleEncoder
+from latentiv.encoders.default.member import Member
 from latentiv.encoders.default.plan import Plan, plan_for
-from latentiv.encoders.default.selection import curvature, residual_weight, strength
+from latentiv.encoders.default.selection import curvature, looks_linear, residual_weight, strength
 from latentiv.encoders.default.straightening import Straightener, fit_straightener
 from latentiv.encoders.default.tails import Stretch, fit_stretch
 from latentiv.encoders.dimension import relevant_r_squared
@@ -24,6 +26,8 @@ from latentiv.linalg import canonical, regress, residualise
 
 # A direction with this R² on A is taken as real. A weaker one may be a curved copy of the others.
 _SURE_R_SQUARED = 0.15
+_ALIGNED_ROWS = 2_000  # members agree so closely that few rows tell how they are turned
+_TRIAL_STEPS = 60  # where data look linear, training stops here unless held-out rows gained
 _PILOT_STEPS = 250  # the pilot only counts directions
 _WARP_GAIN = 1.05  # a warp must add this much information, so that ties keep the columns as given
 
@@ -56,14 +60,12 @@ class Auto:
         bare = start.sample.x.shape[1] == start.latent_dim
         if bare and not _is_curved(start.z[rows], few, rng):
             return _without_networks(start, sample, context)
-        if len(start.r_squared) > 1 and start.r_squared[-1] < _SURE_R_SQUARED:
-            pilot = _train(start, replace(plan, steps=min(plan.steps // 4, _PILOT_STEPS)), context)
-            latent_dim = len(relevant_r_squared(pilot.z[rows], few, rng))
-            if latent_dim < start.latent_dim:
-                fewer = replace(context, latent_dim=latent_dim)
-                start = linear_start(sample, fewer, start.reduction.columns, plan.members)
+        networks = None if bare else _stopped_early(start, rows, plan, context)
+        if networks is None:
+            start = _without_copies(start, sample, rows, plan, context)
+            networks = _train(start, plan, context)
 
-        members, z, losses = _train(start, plan, context)
+        members, z, losses = networks
         weight = residual_weight(start.z[rows], z[rows], few, bare, rng)
         if weight == 0:
             return replace(_without_networks(start, sample, context), losses=losses)
@@ -77,6 +79,33 @@ class Auto:
 def _is_curved(z: Array, sample: Sample, rng: np.random.Generator) -> bool:
     """By a test against any curve, or by the straightener's, which is keener on gentle ones."""
     return curvature(z, sample, rng) > 0 or fit_straightener(z, sample) is not None
+
+
+def _stopped_early(
+    start: LinearStart, rows: Array | slice, plan: Plan, context: Context
+) -> _Networks | None:
+    """A short training, if no curve shows and held-out rows gain nothing from the networks' own."""
+    few, rng = start.sample.take(rows), context.rng("early stop")
+    if not looks_linear(start.z[rows], few, rng):
+        return None
+    networks = _train(start, replace(plan, steps=_TRIAL_STEPS), context)
+    z = networks.z[rows]
+    straight = z - residualise(z, np.hstack([few.x, few.c]), few.weights)
+    return None if residual_weight(straight, z, few, False, rng) else networks
+
+
+def _without_copies(
+    start: LinearStart, sample: Sample, rows: Array | slice, plan: Plan, context: Context
+) -> LinearStart:
+    """The start with as many latents as a pilot training finds, if its last one is in doubt."""
+    if len(start.r_squared) < 2 or start.r_squared[-1] >= _SURE_R_SQUARED:
+        return start
+    pilot = _train(start, replace(plan, steps=min(plan.steps // 3, _PILOT_STEPS)), context)
+    found = relevant_r_squared(pilot.z[rows], start.sample.take(rows), context.rng("pilot"))
+    if len(found) >= start.latent_dim:
+        return start
+    fewer = replace(context, latent_dim=len(found))
+    return linear_start(sample, fewer, start.reduction.columns, plan.members)
 
 
 def best_columns(sample: Sample, context: Context) -> tuple[Columns, LinearStart | None]:
@@ -119,19 +148,24 @@ def _train(start: LinearStart, plan: Plan, context: Context) -> _Networks:
     members, losses = train_members(start, plan, context)
     sample = start.sample
     inputs = sample.x if start.reduction.batch is None else np.hstack([sample.x, sample.c])
-    few = some_rows(len(sample), plan.selection_rows, context.rng("alignment"))
-    each = np.stack([member(inputs[few]) for member in members])
+    few = some_rows(len(sample), _ALIGNED_ROWS, context.rng("alignment"))
+    each = np.stack([*in_parallel(lambda member: member(inputs[few]), members)])
     means = each.mean(1, keepdims=True)
     centred = each - means
     maps = alignment(centred.mT[:, None] @ centred[None] / each.shape[1])
     members = [
         m.then(to, offset=-mean[0] @ to) for m, to, mean in zip(members, maps, means, strict=True)
     ]
-    z = np.empty((len(sample), start.latent_dim))
-    for fold, member in enumerate(members):
-        rows = np.flatnonzero(start.folds == fold)
-        for block in chunks(len(rows), 1024):
-            z[rows[block]] = member(inputs[rows[block]])
+    blocks = chunks(len(sample), 1024)
+
+    def held_out(block: slice) -> Array:
+        folds = start.folds[block]
+        z = np.empty((len(folds), start.latent_dim))
+        for fold, member in enumerate(members):
+            z[folds == fold] = member(inputs[block][folds == fold])
+        return z
+
+    z = np.concatenate([*in_parallel(held_out, blocks)])
     return _Networks(members, z, losses)
 
 

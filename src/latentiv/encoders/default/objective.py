@@ -4,7 +4,7 @@ Tensors are (members, rows, columns).
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 import torch
@@ -13,10 +13,11 @@ from torch.nn.functional import cross_entropy, pad
 
 from latentiv.core.sample import Array
 from latentiv.nn.loop import Loss
-from latentiv.nn.network import Layer, Network, tensor
+from latentiv.nn.network import Layer, Network, SkipNetwork, tensor
 
 START_LOG_SD = -1.5  # a narrow posterior, so that the linear start can be decoded
 COUPLING = 0.3  # slows the posterior's off-diagonal entries, of which there are many
+CANDIDATES = 128  # for each row to pick among; the cost grows with their number
 OUTCOME_FLOOR = 0.01  # keeps the log of the outcome's squared error from running away
 _LOG_SD_RANGE = (-9, 2)  # an extreme row must not overflow the variance
 _OUTCOME_WIDTH = 24  # f and h only guide the encoder; the second stage fits its own
@@ -34,31 +35,6 @@ class Shape:
     instruments: int
     controls: int
     batch_controls: int
-
-
-class Residual(nn.Module):
-    """A linear map, started at a closed form, plus a perceptron started at zero.
-
-    The perceptron has `extra` outputs of its own, which are returned second.
-    """
-
-    def __init__(
-        self, start: Array, hidden: Sequence[int], rng: np.random.Generator, extra: int = 0
-    ) -> None:
-        super().__init__()
-        members, inputs, outputs = start.shape
-        self.widths = [outputs, extra]
-        self.linear = Layer(start)
-        self.network = Network([inputs, *hidden, outputs + extra], "silu", rng, members)
-        with torch.no_grad():
-            for layer in self.network.layers:
-                layer.weight.mul_(np.sqrt(3))  # to a variance of 1 / inputs
-            for parameter in self.network.layers[-1].parameters():
-                parameter.zero_()
-
-    def forward(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        residual, extra = self.network(values).split(self.widths, 2)
-        return self.linear(values) + residual, extra
 
 
 class Posterior(nn.Module):
@@ -115,10 +91,11 @@ def contrastive_loss(v: Tensor, shift: Tensor) -> Tensor:
 
     With `shift` s = M a they are (vᵢ + sᵢ)·sⱼ − ½‖sⱼ‖², up to a term that all candidates share.
     """
-    members, rows, _ = v.shape
+    size = min(CANDIDATES, v.shape[1])
+    v, shift = (values.reshape(-1, size, v.shape[2]) for values in (v, shift))
     queries = pad(v + shift, (0, 1), value=-0.5)
     keys = torch.cat([shift.mT, shift.mT.square().sum(1, keepdim=True)], 1)
-    own = torch.arange(rows, device=v.device).repeat(members)
+    own = torch.arange(size, device=v.device).repeat(len(v))
     return cross_entropy(queries.bmm(keys).flatten(0, 1), own, reduction="sum")
 
 
@@ -130,6 +107,9 @@ class LinearSolution:
     decoder: Array
     prior: Array  # M above B
     spread: Array  # of the latents, which the decoder and f divide by
+
+    def of(self, members: Array) -> LinearSolution:
+        return LinearSolution(*(values[members] for values in astuple(self)))
 
 
 class LatentModel(nn.Module):
@@ -145,12 +125,14 @@ class LatentModel(nn.Module):
     ) -> None:
         super().__init__()
         self.shape, self.contrastive_weight = shape, 1.0
-        self.posterior, self.noise = Posterior(shape.latents + shape.nuisances), NoiseModel()
-        self.encoder = Residual(start.encoder, encoder_hidden, rng, sum(self.posterior.widths))
-        self.decoder = Residual(start.decoder, decoder_hidden, rng)
+        sources = shape.latents + shape.nuisances
+        self.posterior, self.noise = Posterior(sources), NoiseModel()
+        with_scales = np.pad(start.encoder, ((0, 0), (0, 0), (0, sum(self.posterior.widths))))
+        self.encoder = SkipNetwork(with_scales, encoder_hidden, "silu", rng)
+        self.decoder = SkipNetwork(start.decoder, decoder_hidden, "relu", rng)
         self.prior = Layer(start.prior)
         # Every member's f and then every member's h, in one stack to halve the operations.
-        widths = [shape.latents + shape.controls, _OUTCOME_WIDTH, 1]
+        widths = [sources + shape.controls, _OUTCOME_WIDTH, 1]
         self.outcome = Network(widths, "silu", rng, 2 * len(start.prior))
         self.spread = nn.Buffer(tensor(start.spread))
 
@@ -159,20 +141,21 @@ class LatentModel(nn.Module):
     ) -> Loss:
         """The loss, summed over rows and members. `noise` is standard normal."""
         shape, (members, rows, _) = self.shape, y.shape
-        mean, scales = self.encoder(inputs)
+        mean, scales = self.encoder(inputs).split([noise.shape[2], sum(self.posterior.widths)], 2)
         z, u = mean.split([shape.latents, shape.nuisances], 2)
         v = z - self.prior(torch.cat([a, c], 2))
 
         offset, divergence = self.posterior(scales, noise)
-        divergence = divergence + (v.square().sum() + u.square().sum()) / 2
+        unmoved = torch.cat([v, u], 2)
+        divergence = divergence + unmoved.square().sum() / 2
         drawn = torch.cat([(mean + offset) / self.spread, inputs[..., shape.features :]], 2)
-        decoded, _ = self.decoder(drawn)
-        error = decoded - target
+        error = self.decoder(drawn) - target
 
         contrastive = contrastive_loss(v, a.bmm(self.prior.weight[:, : shape.instruments]))
 
-        scaled = pad(z / self.spread[..., : shape.latents], (0, shape.controls))
-        f, h = self.outcome(torch.cat([scaled, torch.cat([v, c], 2)])).chunk(2)
+        scaled = pad(z / self.spread[..., : shape.latents], (0, shape.nuisances + shape.controls))
+        # h reads the nuisance latents, or any other cause of Y in X would be pulled into z.
+        f, h = self.outcome(torch.cat([scaled, torch.cat([unmoved, c], 2)])).chunk(2)
         outcome_error = (f + h - y).square().mean(1)
         outcome = rows / 2 * (outcome_error + OUTCOME_FLOOR).log().sum()
 
@@ -189,7 +172,6 @@ class LatentModel(nn.Module):
     @torch.no_grad()
     def first_stage_loss(self, inputs: Tensor, a: Tensor, c: Tensor) -> Tensor:
         """Each member's ‖v‖² for each of the same rows, over the variance of its latents."""
-        mean, _ = self.encoder(inputs)
-        z = mean[..., : self.shape.latents]
+        z = self.encoder(inputs)[..., : self.shape.latents]
         v = z - self.prior(torch.cat([a, c], 1))
         return v.square().sum(2) / z.var(1).sum(1, keepdim=True)

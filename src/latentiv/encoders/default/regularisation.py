@@ -9,7 +9,7 @@ _LINEAR_GAP = 7  # over the number of rows: what even a linear fit leaves
 _EXCESS_RANGE = (-0.5, 3)  # overfitting is hard to undo, so the level rises faster than it falls
 _FIRST_LEVEL, _HIGHEST_LEVEL = 0.7, 1.6  # the highest leaves a tenth of the contrastive weight
 # At level zero. The decay is divided by the number of rows, as a prior's weight would be.
-_CONTRASTIVE_WEIGHT, _WEIGHT_DECAY = 14.0, 60.0
+_CONTRASTIVE_WEIGHT, _WEIGHT_DECAY = 14.0, 25.0
 
 
 @dataclass

@@ -5,11 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from latentiv.core.identification import linearity_test
+from latentiv.core.moments import GROUPS, affordable_features, kernel_features, moment_test
 from latentiv.core.sample import Array, Sample, cluster_sums
 from latentiv.encoders.default.tails import fit_stretch
-from latentiv.linalg import canonical, gram, regress, residualise, whitener
+from latentiv.linalg import canonical, gram, regress, residualise, whiten, whitener
 
 _CANDIDATES = 128  # for each row to pick among; the cost grows with their number
+_LEADING = 12  # components, which span the latents and the nuisance latents
+_CURVES = 96  # random features; a curved g shows in the first few
 _CURVED_LEVEL = 1e-3  # strict, so that linear data keep the linear solution
 _HARMLESS_CURVATURE = 0.003  # with many rows, even a negligible curve is significant
 _TRIAL_STEPS = 10  # the trial's stretch is thrown away, so a rough one does
@@ -30,6 +33,25 @@ def curvature(z: Array, sample: Sample, rng: np.random.Generator) -> float:
     if test is None or test.p_value >= _CURVED_LEVEL:
         return 0.0
     return max(float(np.trace(test.explained)), 0.0)
+
+
+def looks_linear(z: Array, sample: Sample, rng: np.random.Generator) -> bool:
+    """Whether the linear latents are straight in A, and the features in them and in each other."""
+    leading = sample.x[:, : min(sample.x.shape[1] // 2, _LEADING)].astype(float)
+    is_bent = any(_bends_features(values, sample, rng) for values in (z, leading) if values.size)
+    return not is_bent and curvature(z, sample, rng) == 0
+
+
+def _bends_features(values: Array, sample: Sample, rng: np.random.Generator) -> bool:
+    """Whether curves in the values explain some of what lines in them leave of the features."""
+    white = whiten(values, sample.c, sample.weights)
+    curves = kernel_features(white, affordable_features(sample, _CURVES), rng)
+    lines, groups = np.hstack([white, sample.c]), sample.folds(GROUPS, rng)
+    left = residualise(sample.x, lines, sample.weights)
+    test = moment_test(left, curves, lines, sample.weights, groups)
+    if test is None or test.p_value >= _CURVED_LEVEL:
+        return False
+    return bool(np.trace(test.explained) > _HARMLESS_CURVATURE * left.var(0).sum())
 
 
 def contrastive_losses(z: Array, sample: Sample, order: Array) -> Array:

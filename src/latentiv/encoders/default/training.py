@@ -1,68 +1,99 @@
 """Trains the default encoder's members side by side, each without its own fold."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from latentiv.core.layers import Dense, Scaler
+from latentiv.core.layers import Scaler
+from latentiv.core.parallel import in_parallel
 from latentiv.core.sample import Array, Context, Sample, chunks, some_rows
-from latentiv.encoders.default.ensemble import Member
-from latentiv.encoders.default.objective import LatentModel, LinearSolution, Shape
+from latentiv.encoders.default.member import Member
+from latentiv.encoders.default.objective import CANDIDATES, LatentModel, LinearSolution, Shape
 from latentiv.encoders.default.plan import Plan
 from latentiv.encoders.default.regularisation import AdaptiveRegularisation
 from latentiv.encoders.linear import LinearStart
-from latentiv.linalg import gram, regress, residualise, whiten, whitener
+from latentiv.linalg import gram, regress, residualise, root, whiten, whitener
 from latentiv.nn.device import choose_device, threads_for
 from latentiv.nn.loop import Run, draw_epoch, torch_generator, train, trapezoid
-from latentiv.nn.network import export, tensor
+from latentiv.nn.network import tensor
 from latentiv.nn.soap import Soap
 
 _START_ROWS, _SCALING_ROWS = 10_000, 100_000  # bound the cost of the closed forms
 _CURVE_POINTS = 40
 _VALIDATION_ROWS, _VALIDATE_EVERY = 768, 15  # three batches' forward pass in fifteen steps
-_BATCH = 256  # the contrastive term's cost grows with its square
+_BATCH = 256
 _NUISANCE_LATENTS = 8  # the posterior's outputs grow with the square of the latents' number
 _OUTCOME_CLIP = 6  # standard deviations; one outlier must not steer the encoder
 _FALLING = 0.7  # of the steps, over which the learning rate falls and the noise averages out
 # A sharp likelihood chains the encoder to the decoder, so X's least noise variance falls gradually.
-_FIRST_FLOOR, _LAST_FLOOR = 0.3, 0.01
+_FIRST_FLOOR, _LAST_FLOOR = 0.5, 0.003
+_UNUSED = 0.1  # the variance of a nuisance latent's mean: near 1 if the decoder reads it, or else 0
+_SLOPE_WIDTH = 0.1  # in standard deviations of V
+
+type _Trained = tuple[list[Member], dict[str, Array]]
 
 
 def train_members(
     start: LinearStart, plan: Plan, context: Context
 ) -> tuple[list[Member], dict[str, list[float]]]:
-    """Networks from the reduced features, and any batch controls, to latents; and loss curves."""
-    rng, sample, shape = context.rng("ensemble"), start.sample, _shape(start)
-    members = len(start.directions)
-    work = 6 * members * _BATCH * sum(width**2 for width in plan.hidden)
-    device = choose_device(context.device, work)
+    """Networks from the reduced features, and any batch controls, to latents; and loss curves.
 
-    table, input_scaler = _training_table(sample, shape, rng)
-    few = some_rows(len(sample), _START_ROWS, rng)
+    The members train in the plan's groups, each one batched computation on a core of its own.
+    """
+    rng, sample, shape = context.rng("ensemble"), start.sample, _shape(start)
+    work = 6 * plan.members * _BATCH * sum(width**2 for width in plan.hidden)
+    device = choose_device(context.device, work)
+    table, input_scaler, target_scaler = _training_table(sample, shape, rng)
+    rows, few = tensor(table, device), some_rows(len(sample), _START_ROWS, rng)
     directions = start.directions * input_scaler.scale[: shape.features, None]
     solution = _linear_solution(table[few], sample.weights[few], directions, shape)
-    model = LatentModel(shape, solution, plan.hidden, plan.decoder_hidden, rng).to(device)
-    penalised = [model.encoder, model.decoder.network, model.outcome]
-    free = [model.decoder.linear, model.prior]
+    seen = table[few, : _widths(shape)[0]]
+
+    def of_group(group: tuple[Array, np.random.Generator]) -> _Trained:
+        folds, rng = group
+        model = LatentModel(shape, solution.of(folds), plan.hidden, plan.decoder_hidden, rng)
+        shown = context.progress and folds[0] == 0
+        curves = _train_group(model.to(device), rows, start, folds, plan, shown, rng)
+        members = range(len(folds))
+        return [_export(model, i, seen, input_scaler, target_scaler) for i in members], curves
+
+    folds = np.array_split(np.arange(plan.members), plan.groups)
+    with threads_for():
+        groups = list(in_parallel(of_group, zip(folds, rng.spawn(plan.groups), strict=True)))
+    each = [curves for _, curves in groups]
+    mean = {name: np.mean([curves[name] for curves in each], 0).tolist() for name in each[0]}
+    return [member for members, _ in groups for member in members], mean
+
+
+def _train_group(
+    model: LatentModel,
+    table: Tensor,
+    start: LinearStart,
+    folds: Array,
+    plan: Plan,
+    progress: bool,
+    rng: np.random.Generator,
+) -> dict[str, Array]:
+    """Train the members that leave out these `folds`, and return their loss curves."""
+    penalised, free = [model.encoder, model.outcome], [model.decoder, model.prior]
     groups = [{"params": torch.nn.ModuleList(parts).parameters()} for parts in (penalised, free)]
     optimiser = Soap(groups, plan.rate)
     penalised_group, _ = optimiser.param_groups
 
-    rows = tensor(table, device)
-    batches = _batches(rows, start, shape, rng)
-    validated = some_rows(len(sample), _VALIDATION_ROWS, rng)
-    inputs, _, a, c, _ = rows[validated].split(_widths(shape), 1)
-    held_out = torch.from_numpy(start.folds[validated] == np.arange(members)[:, None]).to(device)
-    regularisation = AdaptiveRegularisation(sample.effective_rows(), plan.gain)
+    # Each of these rows is held out by one member and seen by another, so its own noise cancels.
+    validated = np.flatnonzero(np.isin(start.folds, folds))
+    validated = validated[some_rows(len(validated), _VALIDATION_ROWS, rng)]
+    inputs, _, a, c, _ = table[validated].split(_widths(model.shape), 1)
+    held_out = torch.from_numpy(start.folds[validated] == folds[:, None]).to(table.device)
+    regularisation = AdaptiveRegularisation(start.sample.effective_rows(), plan.gain)
     gaps, levels = [], []
 
     def before_step(step: int) -> None:
         if step % _VALIDATE_EVERY == 0:
             losses = model.first_stage_loss(inputs, a, c)
-            gaps.append(float(losses[held_out].mean() - losses[~held_out].mean()))
+            gaps.append(float((losses[held_out].mean() - losses[~held_out].mean()).nan_to_num()))
             regularisation.observe(gaps[-1])
             levels.append(regularisation.level)
             model.contrastive_weight = regularisation.contrastive_weight
@@ -72,12 +103,12 @@ def train_members(
             group["lr"] = plan.rate * trapezoid(step, plan.steps, _FALLING)
 
     advice = "Look for extreme values in X."
-    run = Run("encoder", plan.steps, max(plan.steps // _CURVE_POINTS, 1), context.progress, advice)
-    with threads_for():
-        terms = train(model, batches, optimiser, run, before_step)
-    curves = {name: curve.ravel().tolist() for name, curve in terms.items()}
-    curves |= {"generalisation gap": gaps, "regularisation": levels}
-    return [_export(model, member, input_scaler) for member in range(members)], curves
+    run = Run("encoder", plan.steps, max(plan.steps // _CURVE_POINTS, 1), progress, advice)
+    terms = train(
+        model, _batches(table, start, folds, model.shape, rng), optimiser, run, before_step
+    )
+    curves = {name: curve.ravel() for name, curve in terms.items()}
+    return curves | {"generalisation gap": np.array(gaps), "regularisation": np.array(levels)}
 
 
 def _shape(start: LinearStart) -> Shape:
@@ -98,7 +129,9 @@ def _widths(shape: Shape) -> list[int]:
     return [inputs, shape.features, shape.instruments, shape.controls, 1]
 
 
-def _training_table(sample: Sample, shape: Shape, rng: np.random.Generator) -> tuple[Array, Scaler]:
+def _training_table(
+    sample: Sample, shape: Shape, rng: np.random.Generator
+) -> tuple[Array, Scaler, Scaler]:
     """All that the objective reads, in one array so that a batch is one look-up."""
     few = sample.take(some_rows(len(sample), _SCALING_ROWS, rng))
     mean, sd = few.x.mean(0, dtype=float), few.x.std(0, dtype=float) + 1e-12
@@ -115,7 +148,7 @@ def _training_table(sample: Sample, shape: Shape, rng: np.random.Generator) -> t
         seen = inputs(np.hstack([part.x, part.c[:, : shape.batch_controls]]))
         y = outcome(part.y).clip(-_OUTCOME_CLIP, _OUTCOME_CLIP)
         table[block] = np.hstack([seen, targets(part.x), part.exogenous @ to_white, part.c, y])
-    return table, inputs
+    return table, inputs, targets
 
 
 def _linear_solution(
@@ -146,11 +179,12 @@ def _linear_solution(
 
 
 def _batches(
-    table: Tensor, start: LinearStart, shape: Shape, rng: np.random.Generator
+    table: Tensor, start: LinearStart, folds: Array, shape: Shape, rng: np.random.Generator
 ) -> Iterator[list[Tensor]]:
     """The objective's arguments, with each member's rows drawn from outside its fold."""
-    members, weights = len(start.directions), start.sample.weights
+    members, weights = len(folds), start.sample.weights
     size = min(_BATCH, int(len(table) - np.bincount(start.folds).max()))
+    size -= size % CANDIDATES if size > CANDIDATES else 0
     generator = torch_generator(rng, table.device)
 
     def stream(rows: Array) -> Iterator[Array]:
@@ -158,7 +192,7 @@ def _batches(
             order = rows[draw_epoch(weights[rows], rng)]
             yield from order[: len(order) // size * size].reshape(-1, size)
 
-    streams = [stream(np.flatnonzero(start.folds != fold)) for fold in range(members)]
+    streams = [stream(np.flatnonzero(start.folds != fold)) for fold in folds]
     for picks in zip(*streams, strict=True):
         rows = torch.from_numpy(np.concatenate(picks)).to(table.device)
         batch = table.index_select(0, rows).view(members, size, -1)
@@ -166,16 +200,30 @@ def _batches(
         yield [*batch.split(_widths(shape), 2), noise.normal_(generator=generator)]
 
 
-def _export(model: LatentModel, member: int, inputs: Scaler) -> Member:
-    """One member's latent means alone, with the input scaling folded into its first layers."""
+def _export(
+    model: LatentModel, member: int, seen: Array, inputs: Scaler, targets: Scaler
+) -> Member:
+    """One member on unscaled inputs, without the nuisance latents that it left unused."""
+    shape, sources = model.shape, model.spread.shape[2]
+    encoder = model.encoder.export(member).then(
+        np.eye(sources + sum(model.posterior.widths), sources)
+    )
+    means = encoder(seen)
+    is_used = (np.arange(sources) < shape.latents) | (means.var(0) > _UNUSED)
+    encoder = encoder.after(np.diag(1 / inputs.scale), -inputs.mean / inputs.scale)
 
-    def unscaled(dense: Dense) -> Dense:
-        weight = dense.weights[0] / inputs.scale[:, None]
-        bias = dense.biases[0] - inputs.mean @ weight
-        return replace(
-            dense, weights=[weight, *dense.weights[1:]], biases=[bias, *dense.biases[1:]]
-        )
-
-    linear = export([model.encoder.linear], "silu", member, model.shape.latents)
-    residual = model.encoder.network.export(member, model.shape.latents)
-    return Member(unscaled(linear), unscaled(residual))
+    added = (0, shape.batch_controls)
+    spread = np.pad(model.spread[member, 0].numpy(force=True), added, constant_values=1)
+    to_decoder = np.diag(1 / spread)[np.pad(is_used, added, constant_values=True)]
+    decoder = model.decoder.export(member)
+    decoder = decoder.after(to_decoder, np.pad(means.mean(0) * ~is_used, added) / spread)
+    white = root(model.noise.precision[member].numpy(force=True).astype(float))
+    return Member(
+        encoder=encoder.then(np.eye(sources)[:, is_used]),
+        decoder=decoder.then(white, targets.mean / targets.scale @ white),
+        to_white=np.pad(white / targets.scale[:, None], (added, (0, 0))),
+        width=_SLOPE_WIDTH,
+        readout=np.eye(is_used.sum(), shape.latents),
+        line=np.zeros((len(inputs.mean), shape.latents)),
+        offset=np.zeros(shape.latents),
+    )
