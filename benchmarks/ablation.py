@@ -21,8 +21,16 @@ from latentiv.encoders.default.selection import residual_weight
 from latentiv.simulation import Design, predict_test_rows, score, simulate
 from latentiv.stages import control_function, shapes
 
-KINDS = ["infoiv", "rep4ex", "rep4ex_unmixing", "growing", "oscillating", "few_rows"]
-KINDS += ["noisy_wide", "nuisance", "other_cause", "skewed", "arms", "heavy_tails"]
+KINDS = {
+    name: Design(preset=name)
+    for name in [
+        *("infoiv", "rep4ex", "rep4ex_unmixing", "growing", "oscillating", "few_rows"),
+        *("noisy_wide", "nuisance", "other_cause", "skewed", "arms", "heavy_tails"),
+    ]
+} | {
+    "small_nuisance": Design(preset="nuisance", rows=500),
+    "small_noisy": Design(preset="growing", rows=500, feature_noise=0.5),
+}
 ERRORS = ("latent", "effect", "shifted", "do")
 
 # Each step, as the attribute that leaves it out when it is replaced.
@@ -49,7 +57,7 @@ STEPS = AFTER_TRAINING | IN_TRAINING
 
 def measure(kind: str, seed: int, steps: list[str]) -> np.ndarray:
     """The log of each error without each step, less its log with all of them."""
-    design = Design(preset=kind)
+    design = KINDS[kind]
     observed, truth = simulate(design, seed)
     train, trained = training.train_members, {}
 
@@ -78,7 +86,7 @@ def measure(kind: str, seed: int, steps: list[str]) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", nargs="+", choices=STEPS, default=list(STEPS))
-    parser.add_argument("--kinds", nargs="+", default=KINDS, help="presets of the simulator")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[100, 101])
     parser.add_argument("--jobs", type=int, default=-1)
     options = parser.parse_args()

@@ -10,39 +10,43 @@ import argparse
 
 import numpy as np
 from joblib import Parallel, delayed
-from threadpoolctl import threadpool_limits
 
 from latentiv import LatentIV
 from latentiv.simulation import Design, World, simulate
 
 KINDS = ["infoiv", "rep4ex", "confounded", "linear", "growing", "oscillating", "one_latent"]
-KINDS += ["noisy_wide", "nuisance", "skewed", "heavy_tails", "wild_cells"]
+KINDS += ["noisy_wide", "nuisance", "skewed", "heavy_tails", "wild_cells", "other_cause"]
 ROWS = (1_000, 3_000, 10_000)
 QUESTIONS = ("`predict`", "`effect`", "`predict`, shifted", "do, inside", "do, outside")
 
 
-def measure(kind: str, rows: int, seed: int, effort: str) -> tuple[np.ndarray, bool]:
-    """Each question's coverage and relative width, and whether the dimension was found."""
+def fitted(kind: str, rows: int, seed: int, effort: str) -> tuple[LatentIV, list[tuple], bool]:
+    """A fit, each question's call, inputs and truth, and whether the dimension was found."""
     design = Design(preset=kind, rows=rows, test_rows=300, shifts=(2.0,))
     observed, truth = simulate(design, seed)
     test, shifted, inside = truth.test, truth.shifted[0], truth.test.a[:50]
-    with threadpool_limits(1):
-        model = LatentIV(effort=effort, random_state=seed)
-        model.fit(observed.x, observed.y, instruments=observed.a)
-        questions = [
-            ("predict", [test.x], test.effect),
-            ("effect", [test.x, test.x[::-1]], test.effect[::-1] - test.effect),
-            ("predict", [shifted.x], shifted.effect),
-            ("predict_do", [inside], World(design, seed).mean_under_do(inside)),
-            ("predict_do", [truth.unseen.a], truth.unseen.mean),
-        ]
-        found = []
-        for call, inputs, true in questions:
-            lower, upper = getattr(model, f"{call}_interval")(*inputs)
-            error = np.sqrt(np.mean((getattr(model, call)(*inputs) - true) ** 2))
-            covered = (lower <= true) & (true <= upper)
-            found.append([covered.mean(), np.median(upper - lower) / 2 / error])
-    return np.array(found), model.latent_dim_ == design.latents
+    model = LatentIV(effort=effort, random_state=seed)
+    model.fit(observed.x, observed.y, instruments=observed.a)
+    questions = [
+        ("predict", [test.x], test.effect),
+        ("effect", [test.x, test.x[::-1]], test.effect[::-1] - test.effect),
+        ("predict", [shifted.x], shifted.effect),
+        ("predict_do", [inside], World(design, seed).mean_under_do(inside)),
+        ("predict_do", [truth.unseen.a], truth.unseen.mean),
+    ]
+    return model, questions, model.latent_dim_ == design.latents
+
+
+def measure(kind: str, rows: int, seed: int, effort: str) -> tuple[np.ndarray, bool]:
+    """Each question's coverage and relative width, and whether the dimension was found."""
+    model, questions, is_right = fitted(kind, rows, seed, effort)
+    found = []
+    for call, inputs, true in questions:
+        lower, upper = getattr(model, f"{call}_interval")(*inputs)
+        error = np.sqrt(np.mean((getattr(model, call)(*inputs) - true) ** 2))
+        covered = (lower <= true) & (true <= upper)
+        found.append([covered.mean(), np.median(upper - lower) / 2 / error])
+    return np.array(found), is_right
 
 
 def main() -> None:

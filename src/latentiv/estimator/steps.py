@@ -11,7 +11,7 @@ import numpy as np
 from latentiv.core.clusters import with_real_dependence
 from latentiv.core.identification import check_relevance
 from latentiv.core.matrix import Matrix
-from latentiv.core.parallel import in_parallel
+from latentiv.core.parallel import ONE_BLAS_THREAD, in_parallel
 from latentiv.core.sample import Array, Context, Sample
 from latentiv.core.threads import sparing_threads
 from latentiv.diagnostics import Diagnostics, diagnose
@@ -63,9 +63,10 @@ def learn_representation(
         learned = _learn_from_table(replace(sample, x=x), encoder, context)
         latents = learned.latents if x is sample.x else replace(learned.latents, table=x)
         return replace(learned, latents=latents)
-    if (found := compressed(sample, context)) is None:
-        return _learn_from_table(sample, encoder, context)
-    return found.around(_learn_from_table(replace(sample, x=found.table), encoder, context))
+    with ONE_BLAS_THREAD:  # sums split over threads round differently, and training magnifies that
+        if (found := compressed(sample, context)) is None:
+            return _learn_from_table(sample, encoder, context)
+        return found.around(_learn_from_table(replace(sample, x=found.table), encoder, context))
 
 
 @sparing_threads

@@ -1,10 +1,10 @@
 """The errors that the stages' covariance misses: the encoder's, and those of leaving the data.
 
 These are partly bias, which no resampling shows. Each is a measured quantity times a factor;
-docs/intervals.md says how those were set and what coverage they give.
+benchmarks/calibration.py sets those, and docs/intervals.md has the coverage that they give.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -17,17 +17,23 @@ from latentiv.stages.outcome import OutcomeModel
 from latentiv.stages.relevance import Canonical
 from latentiv.stages.terms import LinearPredictor, Points, Rows
 
-# Calibrated factors, each on one measured quantity.
-_DISAGREEMENT = 1.5  # of the members at a row, which misses the error that they share
-_TYPICAL_ERROR = 0.9  # of the latents, through f's gradient
-_SHAPE = 0.55  # of f, from being fitted on imperfect latents
-_CURVE_BEYOND = 0.5  # of f's curved part, for each sd outside the data
-_TREND_BEYOND = 0.03  # of all of f, for each sd outside the data
+_FIRST_STAGE_BEYOND = 0.5  # of its curved part, for each sd outside the actions
 _FLAT_ERROR = 0.3  # where the fitted f is flat, the true one may have this much of its mean slope
 
 _STRAIGHT = 0.2  # the curvature, as a share of f's sd, from which nothing is taken to cancel
 _INSIDE = 0.9  # the share of training latents that lie within `VarianceComponents.radius`
 _MOST_ROWS, _GRADIENT_ROWS = 20_000, 1_000  # summaries of f need no more
+
+
+@record("error_factors")
+class ErrorFactors:
+    """What multiplies each measured quantity. The defaults are benchmarks/calibration.py's."""
+
+    typical: float = 1.0  # the latents' typical error, through f's gradient
+    shape: float = 0.5  # f's error from being fitted on imperfect latents
+    curve_beyond: float = 1.0  # f's curved part, for each sd outside the data
+    trend_beyond: float = 0.01  # all of f, for each sd outside the data
+    disagreement: float | None = None  # the members' sd at a row; None takes the jackknife's
 
 
 @dataclass(frozen=True)
@@ -80,6 +86,7 @@ class VarianceComponents:
     average_slope: Array | None = None
     first_stage_curvature: Array | None = None
     slope_sd: Array | float = 0.0
+    factors: ErrorFactors = field(default_factory=ErrorFactors)
 
     @classmethod
     def of(
@@ -135,9 +142,9 @@ class VarianceComponents:
         return np.column_stack(
             [
                 position * self.slope_sd,
-                shape * np.sqrt(self.effect_share) * _SHAPE,
-                outside * self.curvature * _CURVE_BEYOND,
-                outside * self.spread * _TREND_BEYOND,
+                shape * np.sqrt(self.effect_share) * self.factors.shape,
+                outside * self.curvature * self.factors.curve_beyond,
+                outside * self.spread * self.factors.trend_beyond,
             ]
         )
 
@@ -154,15 +161,17 @@ class VarianceComponents:
         errors = np.column_stack(
             [grad_z @ self.first_stage_curvature, np.full(len(grad_z), _FLAT_ERROR * typical)]
         )
-        return _CURVE_BEYOND * distance[:, None] * errors
+        return _FIRST_STAGE_BEYOND * distance[:, None] * errors
 
     def own(self, members: Array, grad_z: Array) -> Array:
         """The variance that reading the latents adds to an answer with this gradient in them."""
         apart = ((members - members.mean(0)) * grad_z).sum(2)
-        disagreement = (apart**2).sum(0) / max(len(members) - 1, 1)
+        count, factor = len(members), self.factors.disagreement
+        # Each member leaves out one fold, so they are the replicates of a jackknife.
+        scale = (count - 1) / count if factor is None else factor**2 / max(count - 1, 1)
         typical = ((grad_z @ self.error) * grad_z).sum(1)
         typical = np.maximum(typical, _FLAT_ERROR * self.error_share * self.spread**2)
-        return _DISAGREEMENT**2 * disagreement + _TYPICAL_ERROR**2 * typical
+        return scale * (apart**2).sum(0) + self.factors.typical**2 * typical
 
     def unread(self, f: Array, foreign: Array) -> Array:
         """The variance of f where features are unlike any seen: at worst they say nothing of Z."""

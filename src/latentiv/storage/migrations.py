@@ -11,6 +11,7 @@ changed, and `tests/storage` continues a run from a stored catalog to keep it so
 from collections.abc import Callable
 from typing import Any
 
+from latentiv.inference.variance import ErrorFactors
 from latentiv.stages.covariance import Covariance
 from latentiv.stages.links import IDENTITY, LOGIT
 from latentiv.storage.registry import make_record
@@ -32,6 +33,11 @@ _FIELDS_OF_1 = {
     "schema": {"masks_gaps": "masks_missing"},
 }
 _CONSTANTS_OF_1: dict[str, Fields] = {
+    "allowances": {
+        "factors": ErrorFactors(
+            typical=0.9, shape=0.55, curve_beyond=0.5, trend_beyond=0.03, disagreement=1.5
+        )
+    },
     "factors": {"outlier_sd": 4.5},
     "straightener": {"edge": 3.0},
     "stretch": {"onset": 4.0, "trust": 0.3},

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import fdtri
 
+from latentiv.core.parallel import in_parallel
 from latentiv.core.sample import Array, Sample, chunks, some_rows
 from latentiv.encoders.base import Encoder
 from latentiv.encoders.preprocessing.columns import Columns
@@ -77,8 +78,7 @@ def reduce_features(
     values = np.empty((len(few), len(columns.continuous)), np.float32 if large else float)
     limit = np.where(columns.continuous, OUTLIER_SD, np.inf)
     outside = 0
-    for block in blocks:
-        scaled = columns(few.x[block])
+    for block, scaled in zip(blocks, in_parallel(lambda b: columns(few.x[b]), blocks), strict=True):
         values[block] = np.nan_to_num(scaled.clip(-limit, limit))
         outside += int((~(np.abs(scaled) <= limit)).sum())
     factors = Factors.fit(values, rng)
@@ -97,8 +97,10 @@ def reduce_features(
     reduction = Reduction(columns, factors, np.hstack([leading, extra]))
     precision = float if len(few) == len(sample) else np.float32
     reduced = np.empty((len(sample), reduction.projection.shape[1]), precision)
-    for block in chunks(len(sample), len(columns.continuous)):
-        reduced[block] = reduction(sample.x[block], sample.c[block])
+    blocks = chunks(len(sample), len(columns.continuous))
+    parts = in_parallel(lambda block: reduction(sample.x[block], sample.c[block]), blocks)
+    for block, part in zip(blocks, parts, strict=True):
+        reduced[block] = part
     reduced[rows, leading.shape[1] :] = cross_fitted
     return reduction, reduced
 
