@@ -17,6 +17,7 @@ from latentiv.stages.outcome import OutcomeModel
 from latentiv.stages.relevance import Canonical
 from latentiv.stages.terms import LinearPredictor, Points, Rows
 
+_CALIBRATED_MEMBERS = 4  # fewer train more briefly, and share more of their error
 _FIRST_STAGE_BEYOND = 0.5  # of its curved part, for each sd outside the actions
 _FLAT_ERROR = 0.3  # where the fitted f is flat, the true one may have this much of its mean slope
 
@@ -168,7 +169,10 @@ class VarianceComponents:
         apart = ((members - members.mean(0)) * grad_z).sum(2)
         count, factor = len(members), self.factors.disagreement
         # Each member leaves out one fold, so they are the replicates of a jackknife.
-        scale = (count - 1) / count if factor is None else factor**2 / max(count - 1, 1)
+        if factor is None:
+            replicates = max(count, _CALIBRATED_MEMBERS)
+            factor = (replicates - 1) / replicates**0.5
+        scale = factor**2 / max(count - 1, 1)
         typical = ((grad_z @ self.error) * grad_z).sum(1)
         typical = np.maximum(typical, _FLAT_ERROR * self.error_share * self.spread**2)
         return scale * (apart**2).sum(0) + self.factors.typical**2 * typical

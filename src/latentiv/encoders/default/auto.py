@@ -60,12 +60,13 @@ class Auto:
         bare = start.sample.x.shape[1] == start.latent_dim
         if bare and not _is_curved(start.z[rows], few, rng):
             return _without_networks(start, sample, context)
-        networks = None if bare else _stopped_early(start, rows, plan, context)
-        if networks is None:
-            start = _without_copies(start, sample, rows, plan, context)
-            networks = _train(start, plan, context)
+        if not bare and looks_linear(start.z[rows], few, rng):
+            trial = _train(start, replace(plan, steps=_TRIAL_STEPS), context)
+            if not _gains_from_curves(trial.z[rows], few, rng):
+                return replace(_without_networks(start, sample, context), losses=trial.losses)
+        start = _without_copies(start, sample, rows, plan, context)
 
-        members, z, losses = networks
+        members, z, losses = _train(start, plan, context)
         weight = residual_weight(start.z[rows], z[rows], few, bare, rng)
         if weight == 0:
             return replace(_without_networks(start, sample, context), losses=losses)
@@ -81,17 +82,10 @@ def _is_curved(z: Array, sample: Sample, rng: np.random.Generator) -> bool:
     return curvature(z, sample, rng) > 0 or fit_straightener(z, sample) is not None
 
 
-def _stopped_early(
-    start: LinearStart, rows: Array | slice, plan: Plan, context: Context
-) -> _Networks | None:
-    """A short training, if no curve shows and held-out rows gain nothing from the networks' own."""
-    few, rng = start.sample.take(rows), context.rng("early stop")
-    if not looks_linear(start.z[rows], few, rng):
-        return None
-    networks = _train(start, replace(plan, steps=_TRIAL_STEPS), context)
-    z = networks.z[rows]
-    straight = z - residualise(z, np.hstack([few.x, few.c]), few.weights)
-    return None if residual_weight(straight, z, few, False, rng) else networks
+def _gains_from_curves(z: Array, sample: Sample, rng: np.random.Generator) -> bool:
+    """Whether held-out latents beat their own best linear approximation."""
+    straight = z - residualise(z, np.hstack([sample.x, sample.c]), sample.weights)
+    return residual_weight(straight, z, sample, False, rng) > 0
 
 
 def _without_copies(
